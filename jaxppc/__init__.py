@@ -1,0 +1,6 @@
+"""Predictive checks for pharmacometric and QSP models, in JAX."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi and load on first use, so `jaxppc --help` does not wait for JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

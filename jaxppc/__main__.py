@@ -1,0 +1,3 @@
+from jaxppc.cli.app import app
+
+app(prog_name="jaxppc")

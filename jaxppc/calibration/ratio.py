@@ -1,0 +1,69 @@
+"""Observed over expected events, whose trend across strata points at the exposure effect."""
+
+from typing import Any
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from jaxppc.calibration.discrepancy import centred_ranks
+from jaxppc.core.arrays import AnyArray, as_floats, divide, is_traced, namespace, safe_sqrt, to_jax
+from jaxppc.core.groups import Groups
+from jaxppc.core.ordering import sum_within
+from jaxppc.core.outcome import with_outcome
+from jaxppc.core.strata import By, stratify
+from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.validation import require_rows
+from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.predictions import own_values
+
+
+class EventRatio(eqx.Module):
+    """Observed and expected events.
+
+    Attributes:
+        observed: `[stratum]`, the number of events.
+        expected: `[stratum]`, the sum of each subject's cumulative hazard at their own time.
+        ratio: `[stratum]`, observed over expected.
+        trend: a z score, positive if the ratio rises across strata. Multiplying every hazard leaves it unchanged.
+    """
+
+    observed: Float[Array, " stratum"]
+    expected: Float[Array, " stratum"]
+    ratio: Float[Array, " stratum"]
+    trend: Float[Array, ""]
+
+
+def observed_over_expected(
+    hazard: Hazard, data: Any, by: By = None, *, time: str = "time", event: str = "event"
+) -> EventRatio:
+    """Events against the cumulative hazard that was at risk, in each stratum, and their trend across strata."""
+    trial = as_trial(data)
+    require_hazard(hazard).validate(trial)
+    outcome, groups = with_outcome(trial, time, event), Groups.of(stratify(trial, by))
+    observed = sum_within(outcome["event"].astype(float), groups)
+    expected = sum_within(hazard_at_exit(hazard, trial, outcome["time"]), groups)
+    return to_jax(EventRatio(observed, expected, divide(observed, expected), ratio_trend(observed, expected)))
+
+
+def hazard_at_exit(hazard: Hazard, trial: Trial, time: AnyArray) -> AnyArray:
+    """`[subject]`, H at each subject's own time."""
+    cumulative = _at_exit(hazard, trial, time)
+    if is_traced(cumulative):
+        return cumulative
+    cumulative = as_floats(cumulative, "The cumulative hazard")
+    require_rows(cumulative >= 0, cumulative, "The hazard", "is NaN or negative", "Check its parameters.")
+    return cumulative
+
+
+@eqx.filter_jit
+def _at_exit(hazard: Hazard, trial: Trial, time: AnyArray) -> Array:
+    return own_values(hazard.cumulative, trial, time)
+
+
+def ratio_trend(observed: AnyArray, expected: AnyArray) -> AnyArray:
+    """The score test for trend, given the total number of events, from counts `[stratum, ...]`. NaN without events."""
+    xp = namespace(observed, expected)
+    shares = divide(expected, expected.sum(axis=0))
+    centred = centred_ranks(xp.where(xp.isnan(shares), 1, shares))
+    variance = observed.sum(axis=0) * (shares * centred**2).sum(axis=0)
+    return divide((observed * centred).sum(axis=0), safe_sqrt(variance))

@@ -1,0 +1,69 @@
+"""Say in plain words where the observed data lie. These sentences describe; they give no verdict and name no cause."""
+
+import numpy as np
+
+from jaxppc.checks.settings import Settings
+from jaxppc.comparison.result import Comparison, fewest_replicates, show
+
+_MOST_LISTED = 6
+_SEQUENCES = ("time", "horizon", "interval", "index")
+
+
+def overall(joint_tail: float, settings: Settings) -> str:
+    """One sentence on all summaries together."""
+    as_extreme = round(joint_tail * (settings.replicates + 1)) - 1
+    standing = "unusual" if joint_tail <= 1 - settings.level + 1e-12 else "not unusual"
+    return (
+        f"Over all summaries together, {as_extreme:,} of {settings.replicates:,} replicates are at least as extreme as "
+        f"the observed trial (joint tail {joint_tail:.2g}). That is {standing} at the {100 * settings.level:g}% level."
+    )
+
+
+def where_outside(title: str, comparison: Comparison) -> str | None:
+    """Where a summary leaves its simultaneous band or, failing that, its pointwise intervals."""
+    if np.any(comparison.joint_outside):
+        outside, band, remark = comparison.joint_outside, "simultaneous band", ""
+    elif np.any(comparison.outside):
+        outside, band = comparison.outside, "pointwise interval"
+        remark = " That is within the simultaneous band, and some pointwise excursions are expected by chance."
+    else:
+        return None
+    is_high = comparison.observed > comparison.median
+    clauses = [
+        f"{side} the {band}{_places(comparison, outside & cells)}"
+        for side, cells in (("above", is_high), ("below", ~is_high))
+        if np.any(outside & cells)
+    ]
+    return f"{title}: the observed value is {', and '.join(clauses)} (joint tail {comparison.joint_tail:.2g}).{remark}"
+
+
+def undefined_cells(title: str, comparison: Comparison) -> str | None:
+    """Which cells could not be compared."""
+    cells = np.isnan(comparison.observed) | (comparison.defined < fewest_replicates(comparison.level))
+    if not np.any(cells):
+        return None
+    return f"{title} is undefined in the observed trial or in nearly all replicates{_places(comparison, cells)}."
+
+
+def listed(items: list[str]) -> str:
+    """A short list of the items."""
+    more = len(items) - _MOST_LISTED
+    return "; ".join(items[:_MOST_LISTED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _places(comparison: Comparison, cells: np.ndarray) -> str:
+    """Name the marked cells, joining neighbours along the last axis into ranges."""
+    if not comparison.axes:
+        return ""
+    *leading, last = comparison.axes
+    places = []
+    for index in np.ndindex(cells.shape[:-1]):
+        marked = np.flatnonzero(cells[index])
+        if marked.size == 0:
+            continue
+        breaks = np.flatnonzero(np.diff(marked) > (1 if last.name in _SEQUENCES else 0)) + 1
+        runs = [[show(last.labels[k]) for k in run] for run in np.split(marked, breaks)]
+        spans = [", ".join(run) if len(run) <= 2 else f"{run[0]} to {run[-1]}" for run in runs]
+        row = "".join(f"“{show(axis.labels[k])}”, " for axis, k in zip(leading, index, strict=True))
+        places.append(f"{row}{last.name} {', '.join(spans[:_MOST_LISTED])}{', …' if len(spans) > _MOST_LISTED else ''}")
+    return f" at {listed(places)}"

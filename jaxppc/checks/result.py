@@ -1,0 +1,105 @@
+"""The result of a check, and how it reads."""
+
+import html
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from jaxppc.checks import findings
+from jaxppc.checks.settings import Settings
+from jaxppc.comparison.result import Comparison, monte_carlo_error, show
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CheckResult(Mapping[str, Comparison]):
+    """A mapping from each summary's name to its `Comparison`.
+
+    Attributes:
+        joint_tail: the share of trials at least as extreme as the observed, over all summaries together.
+        settings: the model, target, censoring scheme, seed and versions.
+    """
+
+    comparisons: dict[str, Comparison]
+    joint_tail: float
+    settings: Settings
+
+    def __getitem__(self, name: str) -> Comparison:
+        if name not in self.comparisons:
+            raise KeyError(f"There is no summary {name!r}. The summaries are: {', '.join(map(str, self))}.")
+        return self.comparisons[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.comparisons)
+
+    def __len__(self) -> int:
+        return len(self.comparisons)
+
+    @property
+    def joint_tail_se(self) -> float:
+        """The Monte Carlo error of `joint_tail`."""
+        return float(monte_carlo_error(self.joint_tail, self.settings.replicates))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per cell of every summary, with its labels first."""
+        frame = pd.concat([self[name].to_frame().assign(summary=name) for name in self], ignore_index=True)
+        labels = dict.fromkeys(["summary", *(axis.name for name in self for axis in self[name].axes)])
+        return frame[[*labels, *(column for column in frame if column not in labels)]]
+
+    def title(self) -> str:
+        """One line on what was checked."""
+        return f"Predictive check of {self.settings.subjects:,} subjects"
+
+    def findings(self) -> list[str]:
+        """Where the observed data fall outside the replicates, in plain words."""
+        outside = [findings.where_outside(self.describe(name), self[name]) for name in self]
+        return [findings.overall(self.joint_tail, self.settings), *filter(None, outside)]
+
+    def cautions(self) -> list[str]:
+        """What limits the reading of this check."""
+        return list(filter(None, (findings.undefined_cells(self.describe(name), self[name]) for name in self)))
+
+    def describe(self, name: str) -> str:
+        """A summary's name, for a reader."""
+        return str(name)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The main tables as text, by heading."""
+        rows = [
+            {
+                "summary": self.describe(name),
+                "joint tail": f"{show(comparison.joint_tail)} ± {comparison.joint_tail_se:.1g}",
+                "cells": comparison.observed.size,
+                "outside pointwise": comparison.outside.sum(),
+                "outside simultaneous": comparison.joint_outside.sum(),
+            }
+            for name, comparison in self.items()
+        ]
+        return {"Summaries": pd.DataFrame(rows)}
+
+    def __repr__(self) -> str:
+        def wrapped(text: str, lead: str) -> str:
+            return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
+
+        blocks = [[self.title()], ["Findings", *(wrapped(text, "  - ") for text in self.findings())]]
+        for heading, table in self.tables().items():
+            blocks.append([heading, textwrap.indent(table.to_string(index=False, max_rows=40), "  ")])
+        if cautions := self.cautions():
+            blocks.append(["Cautions", *(wrapped(text, "  - ") for text in cautions)])
+        blocks.append([wrapped(text, f"{heading:<23}") for heading, text in self.settings.rows().items()])
+        return "\n\n".join("\n".join(block) for block in blocks)
+
+    def _repr_html_(self) -> str:
+        def bullets(texts: list[str]) -> str:
+            return "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in texts) + "</ul>"
+
+        tables = (
+            f"<h4>{html.escape(heading)}</h4>{table.to_html(index=False, max_rows=40, border=0)}"
+            for heading, table in self.tables().items()
+        )
+        settings = [f"{heading}: {text}" for heading, text in self.settings.rows().items()]
+        heading = f"<h3>{html.escape(self.title())}</h3>"
+        return heading + bullets(self.findings()) + "".join(tables) + bullets(self.cautions() + settings)

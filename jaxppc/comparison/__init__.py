@@ -1,0 +1,1 @@
+"""Where an observed summary lies among its replicates."""

@@ -1,0 +1,99 @@
+"""The observed trial and its replicates, side by side and sorted once."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxppc.core.arrays import AnyArray, divide, namespace, safe_sqrt
+from jaxppc.core.quantile import quantile
+
+_TIE_ULPS = 4
+
+
+class Pool(NamedTuple):
+    """Some cells of a summary. A row is one trial: row 0 is the observed, the rest are replicates."""
+
+    values: AnyArray  # [cell, row], in the precision of the replicates
+    ordered: AnyArray  # each cell's values, sorted, with the undefined last
+    defined: AnyArray  # [cell], how many values are not NaN
+    observed: AnyArray  # [cell], in full precision
+
+    @staticmethod
+    def of(observed: AnyArray, twin: AnyArray, replicates: AnyArray) -> "Pool":
+        """Pool `observed[cell]` with `replicates[cell, replicate]`.
+
+        `twin` is the observed value as the replicates' own code and precision give it. Replicates that differ from
+        it by rounding alone are tied with it: otherwise a whole point mass could fall on either side.
+        """
+        xp = namespace(observed, twin, replicates)
+        eps = np.finfo(replicates.dtype).eps
+        # If lower precision changed the observed summary by more than rounding, the accurate value stands.
+        anchor = xp.where(xp.isclose(twin, observed, rtol=eps**0.5, atol=eps), twin, observed)
+        anchor = anchor.astype(replicates.dtype)[:, None]
+        slack = xp.where(xp.isfinite(anchor), _TIE_ULPS * eps * xp.abs(anchor), 0)
+        values = xp.concatenate([anchor, replicates], axis=1)
+        tied = (values >= anchor - slack) & (values <= anchor + slack)
+        if xp is np:
+            np.copyto(values, anchor, where=tied)
+        else:  # A tied replicate keeps its own gradient.
+            values = values + jax.lax.stop_gradient(jnp.where(tied & (values != anchor), anchor - values, 0))
+        ordered = xp.sort(values, axis=1)
+        return Pool(values, ordered, _search(ordered, xp.full_like(anchor, np.inf), "right")[:, 0], observed)
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.values)
+
+    def order_statistic(self, k: AnyArray) -> AnyArray:
+        """`[cell]`, each cell's k-th smallest value, from 0."""
+        return self.ordered[np.arange(len(k)), self.xp.clip(k, 0, self.ordered.shape[1] - 1)]
+
+    def counts(self, values: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """How many rows are at most, and at least, each of `values[cell, k]`."""
+        below = _search(self.ordered, values, "left")
+        return _search(self.ordered, values, "right"), self.defined[:, None] - below
+
+    def restore(self, values: AnyArray) -> AnyArray:
+        """`values[cell]`, with the observed value in full precision wherever they are tied with it."""
+        return values if self.xp is jnp else np.where(values == self.values[:, 0], self.observed, values)
+
+    def pointwise(self, level: float) -> dict[str, AnyArray]:
+        """The statistics of each cell on its own, from the replicates that define it."""
+        xp = self.xp
+        at_most, at_least = (count[:, 0] for count in self.counts(self.values[:, :1]))
+        known = ~xp.isnan(self.observed)
+        defined = self.defined - known
+
+        def replicate_statistic(k: AnyArray) -> AnyArray:
+            return self.restore(self.order_statistic(k + (known & (k >= at_most - 1))))
+
+        lower, median, upper = (quantile(replicate_statistic, defined, p) for p in ((1 - level) / 2, 0.5, (1 + level) / 2))
+        mean, sd = moments(self.values[:, 1:], defined, self.order_statistic(self.defined // 2))
+        mean = self.restore(mean)
+        gap = self.observed - mean
+        z = xp.where(sd == 0, xp.where(gap == 0, 0, xp.sign(gap) * np.inf), divide(gap, sd))
+        lower_tail, upper_tail = (xp.where(known, divide(count - 1, defined), np.nan) for count in (at_most, at_least))
+        return dict(  # noqa: C408
+            observed=self.observed, mean=mean, sd=sd, median=median, lower=lower, upper=upper, z=z,
+            upper_tail=upper_tail, lower_tail=lower_tail, defined=defined,
+        )  # fmt: skip
+
+
+def moments(values: AnyArray, defined: AnyArray, typical: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Mean and SD of each cell's defined values. Centring on a typical value keeps them exact for a constant."""
+    xp = namespace(values)
+    centre = xp.where(xp.isfinite(typical), typical, 0)
+    deviations = values - centre[:, None]
+    if xp is jnp or np.any(defined < values.shape[1]):
+        deviations = xp.where(xp.isnan(values), 0, deviations)
+    shift = divide(deviations.sum(axis=1), defined)
+    squares = (deviations * deviations).sum(axis=1) - defined * shift**2
+    return centre + shift, safe_sqrt(divide(xp.maximum(squares, 0), defined - 1))
+
+
+def _search(ordered: AnyArray, values: AnyArray, side: Any) -> AnyArray:
+    if namespace(ordered, values) is np:
+        return np.array([cell.searchsorted(needles, side) for cell, needles in zip(ordered, values, strict=True)])
+    return jax.vmap(lambda cell, needles: jnp.searchsorted(cell, needles, side))(ordered, values)

@@ -1,0 +1,1 @@
+"""Trials, strata, ordering and random draws: what every other layer stands on."""

@@ -1,0 +1,73 @@
+"""Helpers for code that runs on NumPy and on JAX alike.
+
+Concrete data go through NumPy in float64, which is exact and compiles nothing. Traced data go through JAX.
+"""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+AnyArray: TypeAlias = Any
+"""A NumPy array, a JAX array, or anything that converts to one."""
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any value is a placeholder of `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any value is traced, else `numpy`."""
+    return jnp if is_traced(trees) else np
+
+
+def as_floats(values: Any, name: str) -> AnyArray:
+    """Concrete values as NumPy float64, so that nothing is rounded early; traced values as JAX floats."""
+    try:
+        floats = namespace(values).asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric: {error}") from None
+    if is_traced(floats) or getattr(values, "dtype", None) != np.float32:
+        return floats
+    # A float32 0.3 is 0.30000001. Widen it to the decimal it stands for, so that it still ties with a horizon of 0.3.
+    with np.errstate(all="ignore"):
+        scale = 10 ** (6 - np.floor(np.log10(np.abs(floats))))
+        decimal = np.round(floats * scale) / scale
+        return np.where(decimal.astype(np.float32) == floats, decimal, floats)
+
+
+def to_jax(tree: Any) -> Any:
+    """Every array as a JAX array in the caller's precision."""
+    return jax.tree.map(jnp.asarray, tree)
+
+
+def align(values: AnyArray, like: AnyArray) -> AnyArray:
+    """Append axes of length one until `values` broadcasts against `like` from the left."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def safe_sqrt(values: AnyArray) -> AnyArray:
+    """A square root whose gradient at zero is zero, not NaN."""
+    xp = namespace(values)
+    return xp.where(values == 0, 0, xp.sqrt(xp.where(values == 0, 1, values)))
+
+
+def divide(numerator: AnyArray, denominator: AnyArray) -> AnyArray:
+    """A quotient that is NaN where the denominator is zero, with no warning and no NaN in gradients."""
+    xp = namespace(numerator, denominator)
+    return xp.where(denominator == 0, xp.nan, numerator / xp.where(denominator == 0, 1, denominator))
+
+
+def without_gradient(values: AnyArray, message: str) -> AnyArray:
+    """The values, but differentiating through them raises: the alternative is a silent, wrong zero."""
+    if not is_traced(values):
+        return values
+
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise ValueError(message)
+
+    guard = jax.custom_jvp(lambda x: x)
+    guard.defjvp(refuse)
+    return guard(values)

@@ -1,0 +1,66 @@
+"""Keys and random draws."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxppc.core.arrays import AnyArray
+
+# On a CPU, Philox draws about five times faster than JAX's default generator.
+_GENERATOR = "philox4x32"
+
+
+def key_words(key: Any) -> AnyArray:
+    """The two 32-bit words that identify a seed or a JAX key. `7` and `jax.random.key(7)` give the same."""
+    if isinstance(key, numbers.Integral) and 0 <= int(key) < 2**64:
+        return np.array(divmod(int(key), 2**32), dtype=np.uint32)
+    if isinstance(key, jax.Array | np.ndarray):
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+            if key.shape == ():
+                words = jax.random.key_data(key)
+                return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+        elif key.shape == (2,) and key.dtype == np.uint32:
+            return key
+        elif key.shape == () and jnp.issubdtype(key.dtype, jnp.integer):
+            return jax.random.key_data(jax.random.key(key, impl="threefry2x32"))
+    raise ValueError(f"key must be an integer from 0 up or a single JAX key, but is {key!r}.")
+
+
+def replicate_key(words: AnyArray, index: AnyArray) -> PRNGKeyArray:
+    """The key of one replicate, which depends on nothing else."""
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl=_GENERATOR), index)
+
+
+def step_key(key: PRNGKeyArray, position: int) -> PRNGKeyArray:
+    """The key of one step of a replicate."""
+    if jax.random.key_impl(key) != _GENERATOR:
+        return jax.random.fold_in(key, position)
+    # Philox gives independent streams for any distinct keys. XLA would repeat a `fold_in` for every subject.
+    return jax.random.wrap_key_data(jax.random.key_data(key) ^ np.uint32(position), impl=_GENERATOR)
+
+
+def default_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A key of JAX's default generator, for the samplers that accept no other."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
+
+
+def uniform(key: PRNGKeyArray, n: int) -> Float[Array, " n"]:
+    """Draws in (0, 1], with a resolution of 2**-32 near zero in any precision."""
+    return (jax.random.bits(key, (n,), jnp.uint32).astype(float) + 0.5) * 2.0**-32
+
+
+def exponential(key: PRNGKeyArray, n: int) -> Float[Array, " n"]:
+    """Standard exponential draws, with both tails resolved to a probability of 2**-32 in any precision.
+
+    A float32 uniform has 2**23 values, which inflates rare events and cuts the long tail off at 16.
+    """
+    bits = jax.random.bits(key, (n,), jnp.uint32)
+    is_early = (bits >> 31) == 0
+    tail = (jnp.where(is_early, bits, ~bits).astype(jnp.int32).astype(float) + 0.5) * 2.0**-32
+    # -log(1 - tail) needs log1p, and -log(tail) needs log; a series for the smallest draws makes one log serve both.
+    series = tail * (1 + tail * (1 / 2 + tail * (1 / 3 + tail * (1 / 4 + tail * (1 / 5)))))
+    return jnp.where(is_early & (tail < 1 / 32), series, -jnp.log(jnp.where(is_early, 1 - tail, tail)))

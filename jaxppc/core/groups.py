@@ -1,0 +1,52 @@
+"""Subjects laid out group after group, so that work by stratum costs one pass however many strata there are."""
+
+import equinox as eqx
+import numpy as np
+
+from jaxppc.core.arrays import AnyArray, is_traced, namespace
+from jaxppc.core.strata import Strata
+
+
+class Groups(eqx.Module):
+    """A sequence of slots, each filled by a subject. A subject may fill a slot in several groups.
+
+    Attributes:
+        subjects: `[slot]`, the subject in each slot.
+        group: `[slot]`, the group of each slot, in increasing order.
+        starts, sizes: `[group]`, the first slot and the number of slots.
+        depth: no group has more than `2**depth` slots.
+    """
+
+    subjects: AnyArray
+    group: AnyArray
+    starts: AnyArray
+    sizes: AnyArray
+    depth: int = eqx.field(static=True)
+
+    @staticmethod
+    def single(n_subjects: int) -> "Groups":
+        """Everyone in one group."""
+        return Groups._in_order(np.arange(n_subjects), np.zeros(n_subjects, int), np.array([n_subjects]))
+
+    @staticmethod
+    def of(strata: Strata, *, with_all: bool = False) -> "Groups":
+        """A group for each stratum. `with_all` puts a group of everyone before them, unless that is the only one."""
+        xp = namespace(strata.codes)
+        codes, sizes = xp.asarray(strata.codes), strata.sizes
+        subjects = xp.argsort(codes, stable=True)
+        if not with_all or not strata.columns:
+            return Groups._in_order(subjects, codes[subjects], sizes)
+        everyone = xp.arange(len(codes))
+        group = xp.append(xp.zeros_like(codes), codes[subjects] + 1)
+        return Groups._in_order(xp.append(everyone, subjects), group, xp.append(len(codes), sizes))
+
+    @staticmethod
+    def _in_order(subjects: AnyArray, group: AnyArray, sizes: AnyArray) -> "Groups":
+        largest = len(subjects) if is_traced(sizes) else int(sizes.max())
+        arrays = (array.astype(np.int32) for array in (subjects, group, sizes.cumsum() - sizes, sizes))
+        return Groups(*arrays, depth=(largest - 1).bit_length())  # type: ignore[call-arg]
+
+    @property
+    def position(self) -> AnyArray:
+        """`[slot]`, how many slots of the same group come before each slot."""
+        return np.arange(len(self.group), dtype=np.int32) - self.starts[self.group]

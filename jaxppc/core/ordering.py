@@ -1,0 +1,150 @@
+"""Sorting, running sums and searches within groups.
+
+Arrays here are `[slot, ...]`. The trailing axes are lanes, one per replicate: every operation moves whole rows, which
+a CPU does with vector instructions. `lanes_last` gives that layout to a function written for one replicate.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxppc.core.arrays import AnyArray, align, is_traced, namespace
+from jaxppc.core.groups import Groups
+
+# With fewer lanes the compiler does not vectorise the network, and the library sort is faster.
+_MIN_NETWORK_LANES = 40
+
+
+def lanes_last(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Make `vmap` call `function(columns, shared)` once, with the batch as a last axis of `columns` and the result.
+
+    No gradient passes through, so use it only where the result is piecewise constant.
+    """
+    batchable = jax.custom_batching.custom_vmap(function)
+
+    @batchable.def_vmap
+    def batch(size: int, batched: Any, columns: Any, shared: Any) -> tuple[Any, Any]:
+        if any(jax.tree.leaves(batched[1])):
+            axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+            result = jax.vmap(function, axes)(columns, shared)
+        else:
+            columns = jax.tree.map(
+                lambda column, is_batched: jnp.moveaxis(column if is_batched else lax.broadcast(column, [size]), 0, -1),
+                columns,
+                batched[0],
+            )
+            result = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), batchable(columns, shared))
+        return result, jax.tree.map(lambda _: True, result)
+
+    @functools.wraps(function)
+    def call(columns: Any, shared: Any) -> Any:
+        if not is_traced(columns, shared):
+            return function(columns, shared)
+        return batchable(*lax.stop_gradient(jax.tree.map(jnp.asarray, (columns, shared))))
+
+    return call
+
+
+def take_rows(values: AnyArray, rows: AnyArray) -> AnyArray:
+    """`values[rows]` for rows known to be in range."""
+    if not is_traced(values, rows):
+        return values[rows]
+    return jnp.asarray(values).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def take_per_lane(values: AnyArray, rows: AnyArray) -> AnyArray:
+    """`values[rows[..., lane], lane]`: each lane reads its own rows, known to be in range."""
+    lanes = np.arange(math.prod(values.shape[1:]), dtype=np.int32).reshape(values.shape[1:])
+    return take_rows(values.reshape(-1), rows * lanes.size + align(lanes.T, rows).T)
+
+
+def sort_within(keys: jax.Array, groups: Groups) -> jax.Array:
+    """Sort integer keys within each group, in each lane."""
+    if math.prod(keys.shape[1:]) < _MIN_NETWORK_LANES:
+        return _library_sort(keys, groups)
+    return lax.platform_dependent(keys, groups, cpu=_network_sort, default=_library_sort)
+
+
+def _library_sort(keys: jax.Array, groups: Groups) -> jax.Array:
+    if len(groups.sizes) == 1:
+        return lax.sort(keys, dimension=0, is_stable=False)
+    group = jnp.broadcast_to(align(groups.group, keys), keys.shape)
+    return lax.sort((group, keys), dimension=0, is_stable=False, num_keys=2)[1]
+
+
+def _network_sort(keys: jax.Array, groups: Groups) -> jax.Array:
+    """A bitonic network in which each stage pairs position p with p XOR a mask, and puts the smaller key first.
+
+    A partner past the end of the group would hold an infinite key and never swap, so groups need no padding.
+    """
+    masks = [
+        mask for level in range(groups.depth) for mask in (2 ** (level + 1) - 1, *(2 ** np.arange(level))[::-1])
+    ]
+    stage_pairs = np.array(masks + [0] * (len(masks) % 2), dtype=np.int32).reshape(-1, 2)
+    position, start, size = groups.position, groups.starts[groups.group], groups.sizes[groups.group]
+
+    def stage(keys: jax.Array, mask: jax.Array) -> jax.Array:
+        partner = jnp.where(position ^ mask < size, position ^ mask, position)
+        other = take_rows(keys, start + partner)
+        return jnp.where(align(position < partner, keys), jnp.minimum(keys, other), jnp.maximum(keys, other))
+
+    def two_stages(keys: jax.Array, pair: jax.Array) -> tuple[jax.Array, None]:
+        # Two stages write to alternate buffers and save a copy. The branch is always taken: it keeps XLA from
+        # fusing them, which is 20 times slower, and JAX 0.10 drops an optimization barrier too early for that.
+        halfway = stage(keys, pair[0])
+        return lax.cond(pair[1] >= 0, stage, lambda keys, _: jnp.zeros_like(keys), halfway, pair[1]), None
+
+    return lax.scan(two_stages, keys, stage_pairs)[0]
+
+
+def running_sum(values: AnyArray, groups: Groups) -> AnyArray:
+    """Cumulative sums that restart at each group. Adding zeros never changes a sum, so ties stay tied."""
+    if not is_traced(values, groups):
+        return np.concatenate([np.cumsum(part, axis=0) for part in np.split(values, groups.starts[1:])])
+    # Summing within blocks, then across them, takes few sequential steps and keeps float32 accurate.
+    slots = len(values)
+    width = math.isqrt(slots)
+    blocks = -(-slots // width)
+    slot = np.minimum(np.arange(blocks * width, dtype=np.int32).reshape(blocks, width), slots - 1)
+    position = jnp.asarray(groups.position)
+    within = _scan_sum(take_rows(values, slot.T), position[slot.T] == 0)
+    across = _scan_sum(within[-1], position[slot[:, -1]] < width)
+    block, offset = np.divmod(np.arange(slots, dtype=np.int32), width)
+    carried = jnp.where(align(position > offset, values), take_rows(across, np.maximum(block - 1, 0)), 0)
+    return carried + take_rows(within.reshape(-1, *values.shape[1:]), offset * blocks + block)
+
+
+def _scan_sum(values: jax.Array, restarts: jax.Array) -> jax.Array:
+    def add(total: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        value, restart = row
+        total = jnp.where(align(restart, total), 0, total) + value
+        return total, total
+
+    return lax.scan(add, jnp.zeros_like(values[0]), (values, restarts))[1]
+
+
+def count_below(ordered: AnyArray, groups: Groups, limits: AnyArray, *, inclusive: bool) -> AnyArray:
+    """`[group, limit, ...]`: how many of each group's increasing values are below each limit."""
+    xp = namespace(ordered, groups, limits)
+    count = xp.zeros((len(groups.sizes), len(limits), *ordered.shape[1:]), dtype=np.int32)
+    starts, sizes, limits = align(groups.starts, count), align(groups.sizes, count), align(limits[None], count)
+
+    def halve(step: AnyArray, count: AnyArray) -> AnyArray:
+        attempt = xp.minimum(count + (2**groups.depth >> step), sizes)
+        value = take_per_lane(ordered, starts + attempt - 1)
+        return xp.where(value <= limits if inclusive else value < limits, attempt, count).astype(np.int32)
+
+    if xp is np:
+        return functools.reduce(lambda count, step: halve(step, count), range(groups.depth + 1), count)
+    return lax.fori_loop(0, groups.depth + 1, halve, count)
+
+
+def sum_within(values: AnyArray, groups: Groups) -> AnyArray:
+    """Totals `[group, ...]` of `values[subject, ...]`, accurate in float32 where a scatter-add is not."""
+    return take_rows(running_sum(take_rows(values, groups.subjects), groups), groups.starts + groups.sizes - 1)

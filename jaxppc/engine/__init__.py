@@ -1,0 +1,1 @@
+"""Runs any model and any summaries over many replicates."""

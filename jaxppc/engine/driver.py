@@ -1,0 +1,101 @@
+"""Divide replicates into chunks, run them on every core, and keep only their summaries."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.draws import replicate_key
+from jaxppc.core.threads import available_cores, in_threads
+from jaxppc.core.validation import count
+from jaxppc.engine.program import Job, batch_inputs, compile_chunk, run_batch
+from jaxppc.engine.progress import progress_bar
+
+MAX_STORED_VALUES = 2**30
+_CHUNK_VALUES = 2**20  # Enough work to hide the cost of a call, and little enough to share out and to interrupt.
+_MAX_BATCH_VALUES = 2**24
+_MAX_VALUES_IN_FLIGHT = 2**26
+
+
+def run(job: Job, words: AnyArray, indices: range, chunk_size: int | None = None) -> Any:
+    """The job's summaries `[replicate, ...]` for these replicate indices.
+
+    A failed replicate raises. Under a transformation nothing can raise, so its summaries are NaN.
+    """
+    lanes = _default_lanes(job.size) if chunk_size is None else count(chunk_size, "chunk_size")
+    if is_traced(job, words, jnp.zeros(())):  # Inside a caller's jit, even a constant is traced.
+        return _run_traced(job, words, indices, min(lanes, len(indices)))
+    return _run_in_chunks(job, words, indices, lanes)
+
+
+def _default_lanes(size: int) -> int:
+    """Replicates per batch. A CPU wants a batch that stays in cache yet fills its vectors; a GPU wants a large one."""
+    lanes = int(np.clip(2**16 // size // 64 * 64, 64, 256)) if jax.default_backend() == "cpu" else 2048
+    return max(min(lanes, _MAX_BATCH_VALUES // size), 1)
+
+
+def _run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
+    inputs = batch_inputs(words, indices.start, math.ceil(len(indices) / lanes), lanes)
+    summaries, failed = lax.map(lambda batch: run_batch(job, *batch), inputs)
+
+    def unbatch(values: jax.Array) -> jax.Array:
+        values = jnp.where(jnp.expand_dims(failed, range(1, values.ndim - 1)), jnp.nan, values)
+        return jnp.moveaxis(values, -1, 1).reshape(failed.size, *values.shape[1:-1])[: len(indices)]
+
+    return jax.tree.map(unbatch, summaries)
+
+
+def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
+    capacity = max(_CHUNK_VALUES // (lanes * max(job.size, 64)), 1)
+    run_chunk, (shapes, _) = compile_chunk(job, words, capacity, lanes)
+    batches = math.ceil(len(indices) / lanes)
+    _require_storable(shapes, len(indices))
+    # Replicates go last, because the comparison sorts along them.
+    stores = jax.tree.map(lambda shape: np.empty((*shape.shape[1:-1], batches, lanes), shape.dtype), shapes)
+    cores = available_cores() if jax.default_backend() == "cpu" else 2  # One thread copies while the GPU serves another.
+    workers = max(min(cores, _MAX_VALUES_IN_FLIGHT // (lanes * job.size)), 1)
+    per_chunk = math.ceil(batches / (workers * math.ceil(batches / (workers * capacity))))
+
+    def store_chunk(start: int) -> np.ndarray:
+        filled = min(per_chunk, batches - start)
+        summaries, failed = run_chunk(np.int32(indices.start + start * lanes), np.int32(filled))
+        for store, values in zip(jax.tree.leaves(stores), jax.tree.leaves(summaries), strict=True):
+            store[..., start : start + filled, :] = np.moveaxis(np.asarray(values)[:filled], 0, -2)
+        return np.asarray(failed)[:filled].ravel()[: len(indices) - start * lanes]
+
+    starts = range(0, batches, per_chunk)
+    with progress_bar(len(indices)) as advance:
+        for start, failed in zip(starts, in_threads(store_chunk, starts, workers), strict=True):
+            if failed.any():
+                raise _failure(job, words, indices[start * lanes + int(failed.argmax())])
+            advance(len(failed))
+    return jax.tree.map(
+        lambda store: np.moveaxis(store.reshape(*store.shape[:-2], batches * lanes), -1, 0)[: len(indices)], stores
+    )
+
+
+def _require_storable(shapes: Any, replicates: int) -> None:
+    cells = max(sum(math.prod(shape.shape[1:-1]) for shape in jax.tree.leaves(shapes)), 1)
+    if cells * replicates > MAX_STORED_VALUES:
+        raise ValueError(
+            f"{replicates:,} replicates of {cells:,} summary values exceed the limit of {MAX_STORED_VALUES:,} stored "
+            f"values. Use at most {MAX_STORED_VALUES // cells - 1:,} replicates, or smaller summaries."
+        )
+
+
+def _failure(job: Job, words: AnyArray, index: int) -> ValueError:
+    """Run the failed replicate again on concrete values, where a step can name the cause itself."""
+    _, failures = job(replicate_key(words, index), False)
+    causes = [
+        f"{reason}, for {np.sum(struck)} of {np.size(struck)} subjects, first in row {np.argmax(struck)}"
+        for reason, struck in failures.items()
+        if np.any(struck)
+    ]
+    return ValueError(
+        f"Replicate {index} failed: {causes[0] if causes else 'a step gave an invalid value'}. "
+        "Check the parameters and those subjects' covariates."
+    )

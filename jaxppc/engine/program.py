@@ -1,0 +1,85 @@
+"""The compiled program: a loop over batches of replicates, vectorised within each batch."""
+
+import abc
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxppc.core.arrays import AnyArray
+from jaxppc.core.draws import replicate_key
+
+OBSERVED = -1
+"""The index at which a job summarises the observed trial, by the very instructions that serve the replicates."""
+
+
+class Job(eqx.Module):
+    """The work of one replicate."""
+
+    @abc.abstractmethod
+    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray) -> tuple[Any, dict[str, Array]]:
+        """A pytree of float summaries, and for each kind of failure, which subjects it struck."""
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """About how many values one replicate holds at a time."""
+
+
+def run_batch(job: Job, keys: PRNGKeyArray, indices: Array) -> tuple[Any, Array]:
+    """The summaries `[..., lane]` of one batch, and whether each replicate failed."""
+
+    def replicate(key: PRNGKeyArray, index: Array) -> tuple[Any, Array]:
+        summaries, failures = job(key, index == OBSERVED)
+        failed = functools.reduce(jnp.logical_or, failures.values(), jnp.array(False)).any()
+        return summaries, failed & (index != OBSERVED)
+
+    return jax.vmap(replicate, out_axes=-1)(keys, indices)
+
+
+def batch_inputs(words: AnyArray, first: AnyArray, batches: int, lanes: int) -> tuple[PRNGKeyArray, Array]:
+    """Keys and indices `[batch, lane]`. Made outside the loop, or XLA would derive a key again for each subject."""
+    indices = first + jnp.arange(batches * lanes, dtype=jnp.int32).reshape(batches, lanes)
+    return jnp.vectorize(lambda index: replicate_key(words, index))(indices), indices
+
+
+def run_chunk(job: Job, words: AnyArray, first: AnyArray, batches: AnyArray, capacity: int, lanes: int) -> Any:
+    """Results `[capacity, ..., lane]`, of which the first `batches` are filled. One program serves any number."""
+    keys, indices = batch_inputs(words, first, capacity, lanes)
+    batch = jax.jit(lambda keys, indices: run_batch(job, keys, indices))
+    empty = jax.tree.map(
+        lambda result: jnp.zeros((capacity, *result.shape), result.dtype), batch.eval_shape(keys[0], indices[0])
+    )
+
+    def fill(position: Array, results: Any) -> Any:
+        new = batch(keys[position], indices[position])
+        return jax.tree.map(lambda old, new: lax.dynamic_update_index_in_dim(old, new, position, 0), results, new)
+
+    return lax.fori_loop(0, batches, fill, empty)
+
+
+def compile_chunk(job: Job, words: AnyArray, capacity: int, lanes: int) -> tuple[Any, Any]:
+    """`run(first, batches)`, and the shapes that it returns. Only new shapes or new code compile anything."""
+    leaves, structure = jax.tree.flatten((job, words))
+    arrays = jax.device_put([leaf if eqx.is_array(leaf) else None for leaf in leaves])
+    static = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
+    shapes = tuple(None if a is None else jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in arrays)
+    program = _compiled(structure, static, shapes, capacity, lanes, jnp.result_type(float))
+    return functools.partial(program, tuple(arrays)), program.out_info
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any, static: tuple, shapes: tuple, capacity: int, lanes: int, precision: Any) -> Any:
+    def chunk(arrays: tuple, first: Array, batches: Array) -> Any:
+        leaves = [array if constant is None else constant[1] for array, constant in zip(arrays, static, strict=True)]
+        job, words = jax.tree.unflatten(structure, leaves)
+        return run_chunk(job, words, first, batches, capacity, lanes)
+
+    scalar = jax.ShapeDtypeStruct((), jnp.int32)
+    # XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.
+    options: Any = {"xla_cpu_prefer_vector_width": 512}
+    return jax.jit(chunk).lower(shapes, scalar, scalar).compile(options)

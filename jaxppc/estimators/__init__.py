@@ -1,0 +1,1 @@
+"""Nonparametric estimates from right-censored event times."""

@@ -1,0 +1,1 @@
+"""Hazard models and their per-subject predictions."""

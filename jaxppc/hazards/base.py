@@ -1,0 +1,98 @@
+"""What a hazard is."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxppc.core.arrays import AnyArray
+from jaxppc.core.trial import Trial
+
+Times: TypeAlias = Float[Array, " time"]
+Subject: TypeAlias = Mapping[str, AnyArray]
+
+
+class Hazard(eqx.Module):
+    """The cumulative hazard of one subject. To add a model, subclass this and write `cumulative`.
+
+    `subject` maps each column name to that subject's value.
+    """
+
+    @abc.abstractmethod
+    def cumulative(self, times: Times, subject: Subject) -> Times:
+        """H at each time: zero at time 0, and never decreasing."""
+
+    def inverse(self, targets: Times, subject: Subject) -> Times:
+        """The time at which H reaches each target: inf if it never does, NaN if H is not a cumulative hazard.
+
+        This searches numerically. Override it where there is a closed form.
+        """
+        times = _search(lambda t: lax.stop_gradient(self.cumulative(t, subject)), lax.stop_gradient(targets))
+        # The value stays as it is; the gradient is that of the implicit function H(time) = target.
+        inner = jnp.where(jnp.isfinite(times), times, 1)
+        reached, rate = jax.jvp(lambda t: self.cumulative(t, subject), (inner,), (jnp.ones_like(inner),))
+        gap = jnp.where(jnp.isfinite(times), targets - reached, 0)
+        return times + (gap - lax.stop_gradient(gap)) / lax.stop_gradient(jnp.where(rate > 0, rate, jnp.inf))
+
+    def validate(self, trial: Trial) -> None:
+        """Raise if the trial lacks something that this hazard needs."""
+
+    def describe(self) -> str:
+        """The model with its parameter values, for the report."""
+        return f"{type(self).__name__}({', '.join(f'{name}={_show(value)}' for name, value in vars(self).items())})"
+
+
+def _show(value: object) -> str:
+    """A parameter in a few characters."""
+    if isinstance(value, Hazard):
+        return value.describe()
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{name}: {_show(item)}" for name, item in value.items()) + "}"
+    if not (isinstance(value, float | int) or eqx.is_array(value)):
+        return str(getattr(value, "__name__", type(value).__name__))
+    numbers = jax.device_get(value)
+    if getattr(numbers, "ndim", 0) == 0:
+        return f"{numbers:.6g}"
+    return f"[{', '.join(f'{x:.6g}' for x in numbers.ravel()[:12])}{', ...' if numbers.size > 12 else ''}]"
+
+
+def require_hazard(value: object, name: str = "hazard") -> Hazard:
+    """The value, which must be a Hazard."""
+    if not isinstance(value, Hazard):
+        raise ValueError(f"{name} must be a hazard, such as Weibull(shape, scale), not {type(value).__name__}.")
+    return value
+
+
+def _search(cumulative: Callable[[Times], Times], targets: Times) -> Times:
+    """Grow a bracket from time 1, then bisect its bits, which ends on the nearest float."""
+    signed = jnp.dtype(f"int{8 * targets.dtype.itemsize}")
+    rounding = jnp.sqrt(jnp.finfo(targets.dtype).eps)
+    longest = jnp.sqrt(jnp.finfo(targets.dtype).max)
+
+    def middle(low: Times, high: Times) -> Times:
+        low_bits, high_bits = lax.bitcast_convert_type(low, signed), lax.bitcast_convert_type(high, signed)
+        between = lax.bitcast_convert_type(low_bits + (high_bits - low_bits) // 2, low.dtype)
+        return jnp.where(high == jnp.inf, jnp.clip(4 * low, 1, longest), jnp.where(low == 0, high / 4, between))
+
+    def is_open(bracket: tuple[Times, ...]) -> Array:
+        low, high, *_ = bracket
+        return (low < middle(low, high)) & (middle(low, high) < high)
+
+    def narrow(bracket: tuple[Times, ...]) -> tuple[Times, ...]:
+        low, high, at_low, at_high = bracket
+        time = middle(low, high)
+        value = cumulative(time)
+        increasing = (value >= at_low * (1 - rounding) - rounding**2) & (value <= at_high * (1 + rounding) + rounding)
+        narrower = jnp.where(
+            value >= targets, jnp.stack([low, time, at_low, value]), jnp.stack([time, high, value, at_high])
+        )
+        return tuple(jnp.where(is_open(bracket), jnp.where(increasing, narrower, jnp.nan), jnp.stack(bracket)))
+
+    zero, infinite = jnp.zeros_like(targets), jnp.full_like(targets, jnp.inf)
+    high = lax.while_loop(lambda bracket: is_open(bracket).any(), narrow, (zero, infinite, zero, infinite))[1]
+    return jnp.where(jnp.isnan(targets), jnp.nan, high)

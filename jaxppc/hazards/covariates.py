@@ -1,0 +1,53 @@
+"""Covariate effects, which wrap any hazard."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxppc.core.arrays import AnyArray
+from jaxppc.core.trial import Trial
+from jaxppc.core.validation import number
+from jaxppc.hazards.base import Hazard, Subject, Times, require_hazard
+from jaxppc.hazards.numerics import scaled
+
+
+class _CovariateEffect(Hazard):
+    baseline: Hazard
+    coef: dict[str, AnyArray]
+
+    def __init__(self, baseline: Hazard, coef: Mapping[str, ArrayLike]):
+        if not hasattr(coef, "items"):
+            raise ValueError(f"coef must map column names to coefficients, as in {{'auc': 0.5}}, but is {coef!r}.")
+        self.baseline = require_hazard(baseline, "baseline")
+        self.coef = {column: number(beta, f"coef[{column!r}]") for column, beta in coef.items()}
+
+    def validate(self, trial: Trial) -> None:
+        self.baseline.validate(trial)
+        for column in self.coef:
+            trial.finite_numbers(column)
+
+    def _factor(self, subject: Subject, sign: int) -> Array:
+        """exp(sign * sum of beta * x), or NaN if that overflows or underflows: its true size is then unknown."""
+        factor = jnp.exp(sign * sum(jnp.asarray(subject[name], float) * beta for name, beta in self.coef.items()))
+        return jnp.where((factor > 0) & (factor < jnp.inf), factor, jnp.nan)
+
+
+class Proportional(_CovariateEffect):
+    """The baseline hazard times exp(sum of beta * x). `coef` maps each column to its log hazard ratio."""
+
+    def cumulative(self, times: Times, subject: Subject) -> Times:
+        return scaled(self.baseline.cumulative(times, subject), self._factor(subject, 1))
+
+    def inverse(self, targets: Times, subject: Subject) -> Times:
+        return self.baseline.inverse(targets * self._factor(subject, -1), subject)
+
+
+class Accelerated(_CovariateEffect):
+    """The baseline event time times exp(sum of beta * x). A positive coefficient delays the event."""
+
+    def cumulative(self, times: Times, subject: Subject) -> Times:
+        return self.baseline.cumulative(scaled(times, self._factor(subject, -1)), subject)
+
+    def inverse(self, targets: Times, subject: Subject) -> Times:
+        return scaled(self.baseline.inverse(targets, subject), self._factor(subject, 1))

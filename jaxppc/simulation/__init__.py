@@ -1,0 +1,1 @@
+"""Steps that build a replicated trial, and their exact expectations."""

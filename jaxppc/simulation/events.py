@@ -1,0 +1,70 @@
+"""Draw event times from a hazard."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxppc.core.arrays import AnyArray
+from jaxppc.core.draws import exponential
+from jaxppc.core.outcome import just_after, just_before
+from jaxppc.core.protocols import FAILED, Step
+from jaxppc.core.trial import Trial
+from jaxppc.core.validation import require_rows, time_points
+from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.predictions import own_values
+
+
+def draw_times(hazard: Hazard, key: PRNGKeyArray, trial: Trial) -> AnyArray:
+    """`[subject]`, one time from the hazard: inf for never, NaN or negative where the hazard is invalid."""
+    hazard.validate(trial)
+    return own_values(hazard.inverse, trial, exponential(key, trial.n_subjects))
+
+
+class Events(Step):
+    """Write the columns "time" and "event". A subject who never has the event gets time inf and no event.
+
+    If events are found only at scheduled `visits`, each is recorded at the next visit, and follow-up ends at the last.
+    """
+
+    hazard: Hazard
+    visits: AnyArray | None
+
+    failure = "the hazard is NaN or negative"
+
+    def __init__(self, hazard: Hazard, visits: Any = None):
+        self.hazard = require_hazard(hazard)
+        self.visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
+
+    def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
+        time = draw_times(self.hazard, key, trial)
+        failed = ~(time >= 0)
+        if self.visits is None:
+            return {"time": time, "event": time < jnp.inf, FAILED: failed}
+        visits = jnp.asarray(self.visits)
+        following = jnp.searchsorted(visits, time, method="compare_all" if len(visits) <= 32 else "scan")
+        return {"time": visits.at[following].get(mode="clip"), "event": time <= visits[-1], FAILED: failed}
+
+    def seen_by(self, times: np.ndarray) -> np.ndarray:
+        """The latest true event time that is on record by each time: the last visit up to it, if there are visits."""
+        if self.visits is None:
+            return times
+        return np.append(0, self.visits)[np.searchsorted(self.visits, just_after(times), side="right")]
+
+    def require_consistent(self, observed: Trial) -> None:
+        """Raise if this step could not have produced the observed outcome."""
+        if self.visits is not None:
+            time = observed["time"]
+            visit = self.seen_by(time)
+            require_rows(
+                np.where(observed["event"], visit >= just_before(time), time <= just_after(self.visits[-1])),
+                time,
+                "The observed data",
+                "have an event between visits, or follow-up past the last visit",
+                "Record each event at its scheduled visit, and list every visit.",
+            )
+
+    def describe(self) -> str:
+        found = "" if self.visits is None else f", found at {len(self.visits)} visits"
+        return f"events from {self.hazard.describe()}{found}"

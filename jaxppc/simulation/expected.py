@@ -1,0 +1,108 @@
+"""Expected event counts under censoring, without simulation."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxppc.core.arrays import AnyArray, is_traced, namespace, to_jax
+from jaxppc.core.groups import Groups
+from jaxppc.core.ordering import sum_within
+from jaxppc.core.outcome import just_after
+from jaxppc.core.strata import By, stratify
+from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.validation import interval_edges
+from jaxppc.hazards.base import Hazard
+from jaxppc.hazards.predictions import between, require_cumulative, shared_times
+from jaxppc.simulation.censoring import Censoring
+from jaxppc.simulation.chain import Chain, chain
+from jaxppc.simulation.events import Events
+from jaxppc.simulation.observed_censoring import ObservedCensoring
+
+MAX_EXACT_JUMPS = 2048
+_BLOCK_VALUES = 2**21
+
+
+def expected_counts(
+    hazard: Hazard, data: Any, edges: Any, by: By = None, *, censoring: Any = None, visits: Any = None
+) -> Float[Array, "stratum interval"]:
+    """The expected number of events seen in each interval (a, b], shaped `[stratum, interval]`.
+
+    `censoring` and `visits` are as in `check_events`. The result is differentiable in the hazard's parameters.
+    """
+    trial = as_trial(data)
+    strata = stratify(trial, by)
+    model = event_model(hazard, ObservedCensoring(strata) if censoring is None else censoring, visits, trial)
+    return to_jax(sum_within(seen_probabilities(model, trial, interval_edges(edges)), Groups.of(strata)))
+
+
+def event_model(hazard: Hazard, censoring: Any, visits: Any, trial: Trial) -> Chain:
+    """Events, then censoring of a known law, prepared for this trial."""
+    steps = censoring if isinstance(censoring, list | tuple) else [censoring]
+    if all(map(callable, steps)):
+        model = chain(Events(hazard, visits), *steps).prepare(trial)
+        if all(isinstance(step, Censoring) for step in model.steps[1:]):
+            hazard.validate(trial)
+            return model
+    raise ValueError(
+        "censoring must be ObservedCensoring(...), FollowUp(...), Dropout(...) or a chain of these. "
+        "For any other step, build the model with chain and use check."
+    )
+
+
+def seen_probabilities(model: Chain, trial: Trial, edges: np.ndarray) -> AnyArray:
+    """`[subject, interval]`, the probability of an event on record in each interval.
+
+    Time is cut into panels in which the chance of still being followed is constant, or nearly so. Each panel adds the
+    probability of an event in it, times that chance.
+    """
+    events, *censorings = model.steps
+    assert isinstance(events, Events)
+    laws = [step for step in censorings if isinstance(step, Censoring)]
+    if is_traced(edges, events.visits, [law.jumps(trial) for law in laws]):
+        raise ValueError("Expected counts need concrete edges, visits and follow-up. Only hazards may be traced.")
+    nodes = _nodes(laws, trial, edges) if events.visits is None else np.append(0, events.visits)
+    # Repeating the last node adds empty panels, and lets one compiled program serve many data sets.
+    nodes = np.pad(nodes, (0, -len(nodes) % 256), mode="edge")
+    recorded_at = (nodes[:-1] + nodes[1:]) / 2 if events.visits is None else nodes[1:]
+    interval = np.searchsorted(just_after(edges), recorded_at, side="left") - 1
+    in_interval = interval[:, None] == np.arange(len(edges) - 1)
+    blocks = []
+    size = max(_BLOCK_VALUES // len(nodes), 1)
+    for start in range(0, trial.n_subjects, size):
+        rows = slice(start, start + size)
+        followed: AnyArray = np.ones(1)
+        for law in laws:
+            followed = followed * law.followed(trial, rows, recorded_at)
+        probabilities, cumulative = _block(events.hazard, trial.take(rows), nodes, followed, in_interval)
+        if not is_traced(cumulative):
+            require_cumulative(np.asarray(cumulative), nodes, first_row=start)
+        blocks.append(probabilities)
+    return namespace(blocks).concatenate(blocks)
+
+
+@eqx.filter_jit
+def _block(hazard: Hazard, trial: Trial, nodes: Array, followed: Array, in_interval: Array) -> tuple[Array, Array]:
+    cumulative = shared_times(hazard, trial, nodes)
+    seen = between(cumulative) * followed
+    return jnp.matmul(seen, in_interval.astype(seen.dtype), precision="highest"), cumulative
+
+
+def _nodes(laws: list[Censoring], trial: Trial, edges: np.ndarray) -> np.ndarray:
+    supports = [law.jumps(trial) for law in laws]
+    jumps = np.unique(np.concatenate([[], *(support for support in supports if support is not None)]))
+    jumps = jumps[jumps < edges[-1]]
+    nodes = [edges, jumps]
+    is_continuous = any(support is None for support in supports)
+    if len(jumps) > MAX_EXACT_JUMPS:
+        # Keep the work linear in subjects: as many nodes as the limit, and among them every large jump.
+        everyone = np.concatenate([support[support < edges[-1]] for support in supports if support is not None])
+        nodes[1] = np.quantile(everyone, np.linspace(0, 1, MAX_EXACT_JUMPS), method="nearest")
+    if is_continuous:
+        span = np.max(np.append(edges[edges < np.inf], jumps), initial=0) or 1.0
+        nodes += [span * np.linspace(0, 1, 1024) ** 2, span * np.geomspace(1e-9, 1e-3, 256)]
+        if edges[-1] == np.inf:
+            nodes.append(span * np.geomspace(1, 1e9, 4096))
+    return np.unique(np.concatenate(nodes))

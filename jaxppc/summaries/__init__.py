@@ -1,0 +1,1 @@
+"""Summaries, applied alike to the observed trial and to each replicate."""
