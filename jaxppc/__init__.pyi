@@ -35,12 +35,8 @@ from .hazards.predictions import hazard_rate as hazard_rate
 from .hazards.predictions import interval_probabilities as interval_probabilities
 from .hazards.predictions import risk as risk
 from .hazards.predictions import survival as survival
-from .reporting.event_plots import plot_calibration as plot_calibration
-from .reporting.event_plots import plot_counts as plot_counts
-from .reporting.event_plots import plot_discrepancy as plot_discrepancy
 from .reporting.page import report as report
 from .reporting.plots import plot as plot
-from .reporting.survival_plot import plot_survival as plot_survival
 from .simulation.censoring import Dropout as Dropout
 from .simulation.censoring import FollowUp as FollowUp
 from .simulation.chain import chain as chain

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jaxppc.checks import findings
+from jaxppc.checks.findings import Wording, listed, undefined_cells
 from jaxppc.checks.result import CheckResult
 from jaxppc.comparison.result import show
 from jaxppc.core.arrays import divide
@@ -17,15 +17,16 @@ from jaxppc.estimators.table import LifeTable
 THIN = 10
 """A risk set of fewer subjects than this is marked as thin."""
 
-_TITLES = {
-    "risk": "Risk",
-    "survival": "Survival",
-    "counts": "Events per interval",
-    "cumulative_counts": "Cumulative events",
-    "median": "Median event time",
-    "contrast": "Contrast in D",
-    "trend": "Trend in D",
-    "ratio_trend": "Trend in observed/expected",
+_MORE, _FEWER = "more events than predicted", "fewer events than predicted"
+_WORDING = {
+    "risk": Wording("Risk"),
+    "survival": Wording("Survival curve", _FEWER, _MORE),
+    "counts": Wording("Events per interval", "more than predicted", "fewer than predicted"),
+    "cumulative_counts": Wording("Cumulative events", "more than predicted", "fewer than predicted"),
+    "median": Wording("Median event time", "later than predicted", "earlier than predicted"),
+    "contrast": Wording("Contrast in D", "positive", "negative"),
+    "trend": Wording("Trend in D", "rising across the strata", "falling across the strata"),
+    "ratio_trend": Wording("Trend in observed/expected", "rising across the strata", "falling across the strata"),
 }
 
 
@@ -113,8 +114,8 @@ class EventResult(CheckResult):
         everyone = self.totals.iloc[0]
         return f"Time-to-event check: {everyone.n:,} subjects, {everyone.events:,} events, {everyone.censored:,} censored"
 
-    def describe(self, name: str) -> str:
-        return _TITLES[name]
+    def wording(self, name: str) -> Wording:
+        return _WORDING[name]
 
     def findings(self) -> list[str]:
         return super().findings() + self._reading_of_trends()
@@ -124,8 +125,8 @@ class EventResult(CheckResult):
         thin = self.calibration.query("thin").groupby("stratum", sort=False).first()
         if len(thin):
             places = [f"“{row.Index}” from time {show(row.horizon)} ({row.at_risk})" for row in thin.itertuples()]
-            cautions.append(f"Thin risk sets, of fewer than {THIN} subjects, resolve little: {findings.listed(places)}.")
-        if undefined := findings.undefined_cells("Risk", self["risk"]):
+            cautions.append(f"Thin risk sets, of fewer than {THIN} subjects, resolve little: {listed(places)}.")
+        if undefined := undefined_cells("Risk", self["risk"]):
             cautions.append(f"{undefined} Nothing is estimated past the last follow-up.")
         event_times = self.life_table.time[: self.settings.subjects][self.life_table.event[: self.settings.subjects]]
         if len(event_times) == 0:
@@ -168,8 +169,8 @@ class EventResult(CheckResult):
         if ratio.outside:
             direction = "rise" if ratio.observed > ratio.median else "fall"
             return [
-                f"Observed over expected events {direction} from “{self.labels[1]}” to “{self.labels[-1]}”. A wrong "
-                "overall level would not do that, so examine the exposure effect and any missing covariates."
+                f"A wrong overall level would not make observed/expected {direction} from “{self.labels[1]}” to "
+                f"“{self.labels[-1]}”. Examine the exposure effect, missing covariates and the time course."
             ]
         if np.any(self["trend"].joint_outside):
             return [
@@ -190,5 +191,5 @@ def _range(lower: pd.Series, upper: pd.Series) -> pd.Series:
 
 
 def _notes(frame: pd.DataFrame) -> list[str]:
-    outside = np.select([frame["joint_outside"], frame["outside"]], ["outside band", "outside"], "")
+    outside = np.select([frame["joint_outside"], frame["outside"]], ["outside simultaneous", "outside pointwise"], "")
     return [", ".join(filter(None, (note, "thin" * thin))) for note, thin in zip(outside, frame["thin"], strict=True)]

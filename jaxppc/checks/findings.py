@@ -1,5 +1,7 @@
 """Say in plain words where the observed data lie. These sentences describe; they give no verdict and name no cause."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxppc.checks.settings import Settings
@@ -7,6 +9,14 @@ from jaxppc.comparison.result import Comparison, fewest_replicates, show
 
 _MOST_LISTED = 6
 _SEQUENCES = ("time", "horizon", "interval", "index")
+
+
+class Wording(NamedTuple):
+    """What to call a summary, and what a high or a low observed value of it means."""
+
+    title: str
+    high: str = "higher than predicted"
+    low: str = "lower than predicted"
 
 
 def overall(joint_tail: float, settings: Settings) -> str:
@@ -19,22 +29,21 @@ def overall(joint_tail: float, settings: Settings) -> str:
     )
 
 
-def where_outside(title: str, comparison: Comparison) -> str | None:
+def where_outside(wording: Wording, comparison: Comparison) -> str | None:
     """Where a summary leaves its simultaneous band or, failing that, its pointwise intervals."""
     if np.any(comparison.joint_outside):
-        outside, band, remark = comparison.joint_outside, "simultaneous band", ""
+        outside, remark = comparison.joint_outside, "That is outside the simultaneous band."
     elif np.any(comparison.outside):
-        outside, band = comparison.outside, "pointwise interval"
-        remark = " That is within the simultaneous band, and some pointwise excursions are expected by chance."
+        outside, remark = comparison.outside, "That is outside pointwise intervals only, as can happen by chance."
     else:
         return None
     is_high = comparison.observed > comparison.median
     clauses = [
-        f"{side} the {band}{_places(comparison, outside & cells)}"
-        for side, cells in (("above", is_high), ("below", ~is_high))
+        f"{side}{_places(comparison, outside & cells)}"
+        for side, cells in ((wording.high, is_high), (wording.low, ~is_high))
         if np.any(outside & cells)
     ]
-    return f"{title}: the observed value is {', and '.join(clauses)} (joint tail {comparison.joint_tail:.2g}).{remark}"
+    return f"{wording.title}: {'; '.join(clauses)}. {remark}"
 
 
 def undefined_cells(title: str, comparison: Comparison) -> str | None:
@@ -62,8 +71,13 @@ def _places(comparison: Comparison, cells: np.ndarray) -> str:
         if marked.size == 0:
             continue
         breaks = np.flatnonzero(np.diff(marked) > (1 if last.name in _SEQUENCES else 0)) + 1
-        runs = [[show(last.labels[k]) for k in run] for run in np.split(marked, breaks)]
+        runs = [[_quoted(last.labels[k], last.name) for k in run] for run in np.split(marked, breaks)]
         spans = [", ".join(run) if len(run) <= 2 else f"{run[0]} to {run[-1]}" for run in runs]
-        row = "".join(f"“{show(axis.labels[k])}”, " for axis, k in zip(leading, index, strict=True))
-        places.append(f"{row}{last.name} {', '.join(spans[:_MOST_LISTED])}{', …' if len(spans) > _MOST_LISTED else ''}")
-    return f" at {listed(places)}"
+        row = ", ".join(f"“{show(axis.labels[k])}”" for axis, k in zip(leading, index, strict=True))
+        where = f"{last.name} {', '.join(spans[:_MOST_LISTED])}{', …' if len(spans) > _MOST_LISTED else ''}"
+        places.append(f"in {row} at {where}" if row else f"at {where}")
+    return f" {listed(places)}"
+
+
+def _quoted(label: object, axis: str) -> str:
+    return show(label) if axis in _SEQUENCES or not isinstance(label, str) else f"“{label}”"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from jaxppc.checks import findings
+from jaxppc.checks.findings import Wording, overall, undefined_cells, where_outside
 from jaxppc.checks.settings import Settings
 from jaxppc.comparison.result import Comparison, monte_carlo_error, show
 
@@ -55,22 +55,22 @@ class CheckResult(Mapping[str, Comparison]):
 
     def findings(self) -> list[str]:
         """Where the observed data fall outside the replicates, in plain words."""
-        outside = [findings.where_outside(self.describe(name), self[name]) for name in self]
-        return [findings.overall(self.joint_tail, self.settings), *filter(None, outside)]
+        outside = [where_outside(self.wording(name), self[name]) for name in self]
+        return [overall(self.joint_tail, self.settings), *filter(None, outside)]
 
     def cautions(self) -> list[str]:
         """What limits the reading of this check."""
-        return list(filter(None, (findings.undefined_cells(self.describe(name), self[name]) for name in self)))
+        return list(filter(None, (undefined_cells(self.wording(name).title, self[name]) for name in self)))
 
-    def describe(self, name: str) -> str:
-        """A summary's name, for a reader."""
-        return str(name)
+    def wording(self, name: str) -> Wording:
+        """How to speak of a summary to a reader."""
+        return Wording(str(name))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main tables as text, by heading."""
         rows = [
             {
-                "summary": self.describe(name),
+                "summary": self.wording(name).title,
                 "joint tail": f"{show(comparison.joint_tail)} ± {comparison.joint_tail_se:.1g}",
                 "cells": comparison.observed.size,
                 "outside pointwise": comparison.outside.sum(),

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxppc.core.arrays import AnyArray, divide, namespace, safe_sqrt
 from jaxppc.core.quantile import quantile
-
-_TIE_ULPS = 4
 
 
 class Pool(NamedTuple):
@@ -32,15 +31,34 @@ class Pool(NamedTuple):
         # If lower precision changed the observed summary by more than rounding, the accurate value stands.
         anchor = xp.where(xp.isclose(twin, observed, rtol=eps**0.5, atol=eps), twin, observed)
         anchor = anchor.astype(replicates.dtype)[:, None]
-        slack = xp.where(xp.isfinite(anchor), _TIE_ULPS * eps * xp.abs(anchor), 0)
         values = xp.concatenate([anchor, replicates], axis=1)
-        tied = (values >= anchor - slack) & (values <= anchor + slack)
-        if xp is np:
-            np.copyto(values, anchor, where=tied)
-        else:  # A tied replicate keeps its own gradient.
-            values = values + jax.lax.stop_gradient(jnp.where(tied & (values != anchor), anchor - values, 0))
         ordered = xp.sort(values, axis=1)
-        return Pool(values, ordered, _search(ordered, xp.full_like(anchor, np.inf), "right")[:, 0], observed)
+        defined = _search(ordered, xp.full_like(anchor, np.inf), "right")[:, 0]
+        return Pool(values, ordered, defined, observed)._with_exact_ties()
+
+    def _with_exact_ties(self) -> "Pool":
+        xp, anchor = self.xp, self.values[:, :1]
+        eps = np.finfo(anchor.dtype).eps
+        spread = self.order_statistic(3 * self.defined // 4) - self.order_statistic(self.defined // 4)
+        size, spread = (xp.where(xp.isfinite(x), xp.abs(x), 0) for x in (anchor, spread[:, None]))
+        # A difference of rates carries the rounding of its terms, not of its own size. So values further off are tied
+        # too, if they form a point mass: a cluster with nothing else near it.
+        narrow, wide = 4 * eps * size, eps * (16 * size + 256 * spread)
+        radii = xp.concatenate([0 * narrow, narrow, wide, 16 * wide], axis=1)
+        near = _search(self.ordered, anchor + radii, "right") - _search(self.ordered, anchor - radii, "left")
+        is_mass = (near[:, 2] == near[:, 3]) & (near[:, 2] > 2)
+        if xp is np and np.array_equal(np.where(is_mass, near[:, 2], near[:, 1]), near[:, 0]):
+            return self
+        radius = xp.where(is_mass[:, None], wide, narrow)
+
+        def snap(values: AnyArray) -> AnyArray:
+            moves = (values >= anchor - radius) & (values <= anchor + radius) & (values != anchor)
+            if xp is np:
+                return np.where(moves, anchor, values)
+            # The last term is zero, and leaves each replicate its own gradient.
+            return jnp.where(moves, lax.stop_gradient(anchor) + (values - lax.stop_gradient(values)), values)
+
+        return self._replace(values=snap(self.values), ordered=snap(self.ordered))
 
     @property
     def xp(self) -> Any:

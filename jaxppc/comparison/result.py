@@ -88,10 +88,10 @@ class Comparison(eqx.Module):
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.joint_tail):
             return eqx.tree_pformat(self)
-        return f"{self._headline()}\n{self._display().to_string(index=False, max_rows=40)}"
+        return f"{self._headline()}\n{self.table().to_string(index=False, max_rows=40)}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{self._headline()}</p>{self._display().to_html(index=False, max_rows=40, border=0)}"
+        return f"<p>{self._headline()}</p>{self.table().to_html(index=False, max_rows=40, border=0)}"
 
     def _headline(self) -> str:
         return (
@@ -99,7 +99,8 @@ class Comparison(eqx.Module):
             f"Joint tail {self.joint_tail:.2g} ± {self.joint_tail_se:.1g} ({self.joint} rule)."
         )
 
-    def _display(self) -> "pd.DataFrame":
+    def table(self) -> "pd.DataFrame":
+        """The main columns of `to_frame`, as text."""
         frame = self.to_frame()
         shown = frame[[axis.name for axis in self.axes]].map(show)
         for name in ("observed", "median", "lower", "upper", "z"):

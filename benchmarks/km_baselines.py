@@ -1,0 +1,122 @@
+"""The KM workload, and the same statistical work done without jaxppc's engine."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from lifelines import KaplanMeierFitter
+from scipy.stats import rankdata
+
+SHAPE, SCALE, SLOPE, DROPOUT_RATE = 1.3, 25.0, 0.4, 0.015
+TIMES = np.linspace(0.5, 25, 50)
+CHUNK = 100
+
+
+class Design(NamedTuple):
+    exposure: np.ndarray
+    stratum: np.ndarray
+
+    @property
+    def members(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.stratum == code) for code in range(self.stratum.max() + 1)]
+
+
+def make_design(sizes: list[int]) -> Design:
+    """Strata of these sizes, in order of exposure, with the subjects shuffled."""
+    generator = np.random.default_rng(0)
+    order = generator.permutation(sum(sizes))
+    exposure = np.sort(generator.uniform(0, 2, sum(sizes)))
+    return Design(exposure[order], np.repeat(np.arange(len(sizes)), sizes)[order])
+
+
+def draw(generator: np.random.Generator, exposure: np.ndarray, replicates: int) -> tuple[np.ndarray, np.ndarray]:
+    """Times and events `[replicate, subject]`, in the precision of `exposure`."""
+    size = (replicates, exposure.size)
+    scale = SCALE * np.exp(-SLOPE / SHAPE * exposure)
+    event_time = scale * generator.standard_exponential(size, exposure.dtype) ** (1 / SHAPE)
+    dropout = generator.standard_exponential(size, exposure.dtype) * (1 / DROPOUT_RATE)
+    return np.minimum(event_time, dropout), event_time <= dropout
+
+
+def plain_curves(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    order = np.argsort(time, axis=1)
+    return _read_off(np.take_along_axis(time, order, 1), np.take_along_axis(event, order, 1))
+
+
+def expert_curves(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    keys = time.view(np.uint32) << 1
+    keys |= ~event
+    keys.sort(axis=1)
+    return _read_off((keys >> 1).view(np.float32), (keys & 1) == 0)
+
+
+def _read_off(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    replicates, n = time.shape
+    survival = np.ones((replicates, n + 1), time.dtype)
+    np.cumprod(1 - event * (1 / np.arange(n, 0, -1)).astype(time.dtype), axis=1, out=survival[:, 1:])
+    times = TIMES.astype(time.dtype)
+    departed = np.array([row.searchsorted(times, "right") for row in time])
+    curves = np.take_along_axis(survival, departed, 1)
+    return np.where((times > time[:, -1:]) & (curves > 0), np.nan, curves)
+
+
+def plain_numpy(design: Design, replicates: int) -> np.ndarray:
+    """Vectorised over chunks of replicates, float64, argsort, one thread."""
+    generator, members = np.random.default_rng(1), design.members
+    chunks = []
+    for start in range(0, replicates, CHUNK):
+        size = min(CHUNK, replicates - start)
+        chunks.append(np.stack([plain_curves(*draw(generator, design.exposure[rows], size)) for rows in members], 1))
+    return np.concatenate(chunks)
+
+
+def expert_numpy(design: Design, replicates: int) -> np.ndarray:
+    """float32, packed keys with np.sort, two threads."""
+    exposures = [design.exposure[rows].astype(np.float32) for rows in design.members]
+    chunk = max(2**18 * len(exposures) // design.exposure.size, 1)
+
+    def run_chunk(start: int) -> np.ndarray:
+        generator, size = np.random.Generator(np.random.SFC64([2, start])), min(chunk, replicates - start)
+        return np.stack([expert_curves(*draw(generator, exposure, size)) for exposure in exposures], 1)
+
+    with ThreadPoolExecutor(2) as threads:
+        return np.concatenate(list(threads.map(run_chunk, range(0, replicates, chunk))))
+
+
+def lifelines_curves(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    return KaplanMeierFitter().fit(time, event).survival_function_at_times(TIMES).to_numpy()
+
+
+def lifelines_loop(design: Design, replicates: int) -> np.ndarray:
+    """One KaplanMeierFitter for each stratum of each replicate."""
+    generator, members = np.random.default_rng(3), design.members
+    trials = (draw(generator, design.exposure, 1) for _ in range(replicates))
+    return np.array([[lifelines_curves(time[0, rows], event[0, rows]) for rows in members] for time, event in trials])
+
+
+def plain_compare(observed: np.ndarray, replicates: np.ndarray, level: float = 0.95) -> dict[str, np.ndarray]:
+    """Pointwise statistics and the extreme-rank-length band, with NumPy and SciPy."""
+    rows = np.concatenate([observed[None], replicates]).reshape(len(replicates) + 1, -1)
+    observed, replicates = rows[0], rows[1:]
+    undefined = np.isnan(rows)
+    defined = (~undefined).sum(axis=0)
+    at_most, at_least = (rankdata(np.where(undefined, np.inf, sign * rows), "max", axis=0) for sign in (1, -1))
+    scores = np.sort(np.where(undefined, 1, np.minimum(at_most, at_least) / np.maximum(defined, 1)), axis=1)
+    order = np.lexsort(scores.T[::-1])
+    position = np.empty(len(rows), int)
+    position[order] = np.append(0, np.cumsum(np.any(np.diff(scores[order], axis=0), axis=1)))
+    tails = rankdata(position, "max") / len(rows)
+    kept = rows[tails > 1 - level + 1e-12]
+    lower, median, upper = np.nanquantile(replicates, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+    return {
+        "mean": np.nanmean(replicates, axis=0),
+        "sd": np.nanstd(replicates, axis=0, ddof=1),
+        "lower": lower,
+        "median": median,
+        "upper": upper,
+        "lower_tail": (at_most[0] - 1) / (defined - 1),
+        "upper_tail": (at_least[0] - 1) / (defined - 1),
+        "joint_tail": tails[0],
+        "joint_lower": np.nanmin(kept, axis=0),
+        "joint_upper": np.nanmax(kept, axis=0),
+    }

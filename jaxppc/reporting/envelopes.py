@@ -1,0 +1,78 @@
+"""Draw one row of any comparison: the observed values in their two bands."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxppc.comparison.result import Comparison, fewest_replicates, show
+from jaxppc.reporting import style
+
+_CURVE_POINTS = 8  # With fewer, a connected band would suggest values between them.
+
+
+def row_of(comparison: Comparison, index: tuple[int, ...]) -> Comparison:
+    """The cells at one position of the leading axes, as vectors. Bands that too few replicates define are NaN."""
+    row = jax.tree.map(lambda values: np.atleast_1d(np.asarray(values)[index[: np.ndim(values)]]), comparison)
+    enough = row.defined >= fewest_replicates(row.level)
+    ends = ("median", "lower", "upper", "joint_lower", "joint_upper")
+    return dataclasses.replace(row, **{name: np.where(enough, getattr(row, name), np.nan) for name in ends})
+
+
+def draw_row(ax: Axes, row: Comparison, centre: Any = None) -> None:
+    """A curve in bands if the last axis is a long run of numbers, and otherwise points in envelopes."""
+    labels = row.axes[-1].labels if row.axes else ("",)
+    if len(labels) >= _CURVE_POINTS and not isinstance(labels[0], str):
+        x = np.array(labels, dtype=float)
+        draw_bands(ax, x, row)
+        ax.plot(x, row.observed, color=style.OBSERVED, lw=1.3, label="Observed")
+        mark_outside(ax, x, row.observed, row, size=3.5)
+    else:
+        x = np.arange(len(labels))
+        draw_envelopes(ax, x, row, 0.55, centre)
+        style.name_categories(ax, [show(label) for label in labels])
+
+
+def draw_bands(ax: Axes, x: np.ndarray, row: Comparison) -> None:
+    """Both bands and the replicates' median, as curves."""
+    pointwise, simultaneous = style.band_labels(row.level)
+    ax.fill_between(x, row.joint_lower, row.joint_upper, color=style.SIMULTANEOUS, lw=0, label=simultaneous)
+    ax.fill_between(x, row.lower, row.upper, color=style.POINTWISE, lw=0, label=pointwise)
+    ax.plot(x, row.median, color=style.MODEL, lw=1, ls="--", label="Median of replicates")
+
+
+def draw_envelopes(ax: Axes, x: np.ndarray, row: Comparison, width: float, expected: Any = None) -> None:
+    """Both bands as bars, with the model's centre and the observed points. An infinite value runs to the edge."""
+    shown = np.array([row.observed, row.joint_lower, row.lower, row.median, row.upper, row.joint_upper])
+    finite = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.zeros(1)
+    margin = 0.15 * (np.ptp(finite) or 1)
+    observed, joint_lower, lower, median, upper, joint_upper = np.clip(shown, finite.min() - margin, finite.max() + margin)
+    pointwise, simultaneous = style.band_labels(row.level)
+    for bottom, top, colour, label in (
+        (joint_lower, joint_upper, style.SIMULTANEOUS, simultaneous),
+        (lower, upper, style.POINTWISE, pointwise),
+    ):
+        for bar in ax.bar(x, top - bottom, width, bottom, color=colour, label=label):
+            bar.sticky_edges.y.clear()
+    centre, label = (median, "Median of replicates") if expected is None else (expected, "Expected")
+    ax.hlines(centre, x - width / 2, x + width / 2, color=style.MODEL, lw=1.3, label=label)
+    ax.plot(x, observed, "o", ms=5, color=style.OBSERVED, label="Observed")
+    mark_outside(ax, x, observed, row, size=6.5)
+    if np.isposinf(shown).any():
+        ax.axhline(finite.max() + margin, color=style.MUTED, lw=0.8, ls=":", label="Not reached")
+    mark_undefined(ax, x[np.isnan(observed)])
+
+
+def mark_outside(ax: Axes, x: np.ndarray, y: np.ndarray, row: Comparison, size: float) -> None:
+    """Highlight the observed values that leave the simultaneous band."""
+    if (outside := row.joint_outside).any():
+        ax.plot(x[outside], y[outside], "D", ms=size, color=style.OUTSIDE, mew=0, label="Outside simultaneous band")
+
+
+def mark_undefined(ax: Axes, positions: np.ndarray) -> None:
+    """Say so where there is no observed value, so that a gap is not read as a zero."""
+    placement: Any = {"transform": ax.get_xaxis_transform(), "rotation": 90, "ha": "center", "va": "center"}
+    for x in positions:
+        ax.text(x, 0.5, "undefined", color=style.MUTED, size=style.SMALL, **placement)
