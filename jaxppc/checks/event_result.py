@@ -112,7 +112,9 @@ class EventResult(CheckResult):
 
     def title(self) -> str:
         everyone = self.totals.iloc[0]
-        return f"Time-to-event check: {everyone.n:,} subjects, {everyone.events:,} events, {everyone.censored:,} censored"
+        return (
+            f"Time-to-event check: {everyone.n:,} subjects, {everyone.events:,} events, {everyone.censored:,} censored"
+        )
 
     def wording(self, name: str) -> Wording:
         return _WORDING[name]
@@ -146,20 +148,32 @@ class EventResult(CheckResult):
     def tables(self) -> dict[str, pd.DataFrame]:
         band = f"{100 * self.settings.level:g}% of replicates"
         risk, counts, totals = self.calibration, self.counts, self.totals
-        risk_table = risk[["stratum", "horizon", "at_risk"]].map(show).assign(
-            **{name: risk[name].map(_risk) for name in ("observed", "se", "predicted")},
-            D=risk["discrepancy"].map(lambda value: _risk(value, "+")),
-            **{band: _range(risk["lower"].map(_risk), risk["upper"].map(_risk))},
-            note=_notes(risk),
+        risk_table = (
+            risk[["stratum", "horizon", "at_risk"]]
+            .map(show)
+            .assign(
+                **{name: risk[name].map(_risk) for name in ("observed", "se", "predicted")},
+                D=risk["discrepancy"].map(lambda value: _risk(value, "+")),
+                **{band: _range(risk["lower"].map(_risk), risk["upper"].map(_risk))},
+                note=_notes(risk),
+            )
         )
-        counts_table = counts[["stratum", "interval", "at_risk", "observed", "expected"]].map(show).assign(
-            **{band: _range(counts["lower"].map(show), counts["upper"].map(show))}, note=_notes(counts)
+        counts_table = (
+            counts[["stratum", "interval", "at_risk", "observed", "expected"]]
+            .map(show)
+            .assign(**{band: _range(counts["lower"].map(show), counts["upper"].map(show))}, note=_notes(counts))
         )
         medians = totals.filter(like="median").map(lambda time: "not reached" if time == np.inf else show(time))
-        totals_table = totals[["stratum", "n", "events", "expected", "ratio"]].map(show).assign(
-            median=medians["median"], **{band: _range(medians["median_lower"], medians["median_upper"])}
+        totals_table = (
+            totals[["stratum", "n", "events", "expected", "ratio"]]
+            .map(show)
+            .assign(median=medians["median"], **{band: _range(medians["median_lower"], medians["median_upper"])})
         )
-        tables = {"Risk at each horizon": risk_table, "Events per interval": counts_table, "Whole follow-up": totals_table}
+        tables = {
+            "Risk at each horizon": risk_table,
+            "Events per interval": counts_table,
+            "Whole follow-up": totals_table,
+        }
         return {name: table.rename(columns={"at_risk": "at risk"}) for name, table in tables.items()} | super().tables()
 
     def _reading_of_trends(self) -> list[str]:

@@ -15,7 +15,9 @@ def main() -> None:
 
 @app.command()
 def demo(
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the report.")] = Path("jaxppc-demo.html"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the report.")] = Path(
+        "jaxppc-demo.html"
+    ),
 ) -> None:
     """Check a simulated exposure-response trial against a model with a known flaw, and write the report."""
     from jaxppc.cli.demo import INTRODUCTION, check_flawed_model

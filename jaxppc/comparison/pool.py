@@ -47,26 +47,29 @@ class Pool(NamedTuple):
         radii = xp.concatenate([0 * narrow, narrow, wide, 16 * wide], axis=1)
         near = _search(self.ordered, anchor + radii, "right") - _search(self.ordered, anchor - radii, "left")
         is_mass = (near[:, 2] == near[:, 3]) & (near[:, 2] > 2)
-        if xp is np and np.array_equal(np.where(is_mass, near[:, 2], near[:, 1]), near[:, 0]):
-            return self
         radius = xp.where(is_mass[:, None], wide, narrow)
 
-        def snap(values: AnyArray) -> AnyArray:
-            moves = (values >= anchor - radius) & (values <= anchor + radius) & (values != anchor)
+        def snap(values: AnyArray, cells: AnyArray) -> AnyArray:
+            values, centre = values[cells], anchor[cells]
+            moves = (values >= centre - radius[cells]) & (values <= centre + radius[cells]) & (values != centre)
             if xp is np:
-                return np.where(moves, anchor, values)
+                return np.where(moves, centre, values)
             # The last term is zero, and leaves each replicate its own gradient.
-            return jnp.where(moves, lax.stop_gradient(anchor) + (values - lax.stop_gradient(values)), values)
+            return jnp.where(moves, lax.stop_gradient(centre) + (values - lax.stop_gradient(values)), values)
 
-        return self._replace(values=snap(self.values), ordered=snap(self.ordered))
+        if xp is jnp:
+            return self._replace(values=snap(self.values, slice(None)), ordered=snap(self.ordered, slice(None)))
+        inexact = np.flatnonzero(np.where(is_mass, near[:, 2], near[:, 1]) > near[:, 0])
+        self.values[inexact], self.ordered[inexact] = snap(self.values, inexact), snap(self.ordered, inexact)
+        return self
 
     @property
     def xp(self) -> Any:
         return namespace(self.values)
 
     def order_statistic(self, k: AnyArray) -> AnyArray:
-        """`[cell]`, each cell's k-th smallest value, from 0."""
-        return self.ordered[np.arange(len(k)), self.xp.clip(k, 0, self.ordered.shape[1] - 1)]
+        """`[cell]`, each cell's k-th smallest value, from 0. It is arbitrary for a k out of range."""
+        return self.ordered[np.arange(len(k)), k % self.ordered.shape[1]]
 
     def counts(self, values: AnyArray) -> tuple[AnyArray, AnyArray]:
         """How many rows are at most, and at least, each of `values[cell, k]`."""
@@ -87,7 +90,9 @@ class Pool(NamedTuple):
         def replicate_statistic(k: AnyArray) -> AnyArray:
             return self.restore(self.order_statistic(k + (known & (k >= at_most - 1))))
 
-        lower, median, upper = (quantile(replicate_statistic, defined, p) for p in ((1 - level) / 2, 0.5, (1 + level) / 2))
+        lower, median, upper = (
+            quantile(replicate_statistic, defined, p) for p in ((1 - level) / 2, 0.5, (1 + level) / 2)
+        )
         mean, sd = moments(self.values[:, 1:], defined, self.order_statistic(self.defined // 2))
         mean = self.restore(mean)
         gap = self.observed - mean

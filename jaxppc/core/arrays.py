@@ -15,12 +15,14 @@ AnyArray: TypeAlias = Any
 
 def is_traced(*trees: Any) -> bool:
     """Whether any value is a placeholder of `jit`, `vmap` or `grad`."""
+    if len(trees) == 1 and type(trees[0]) is np.ndarray:  # The common case on the host, where calls add up.
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any value is traced, else `numpy`."""
-    return jnp if is_traced(trees) else np
+    return jnp if is_traced(*trees) else np
 
 
 def as_floats(values: Any, name: str) -> AnyArray:

@@ -61,6 +61,5 @@ def exponential(key: PRNGKeyArray, n: int) -> Float[Array, " n"]:
     bits = jax.random.bits(key, (n,), jnp.uint32)
     is_early = (bits >> 31) == 0
     tail = (jnp.where(is_early, bits, ~bits).astype(jnp.int32).astype(float) + 0.5) * 2.0**-32
-    # -log(1 - tail) needs log1p, and -log(tail) needs log; a series for the smallest draws makes one log serve both.
-    series = tail * (1 + tail * (1 / 2 + tail * (1 / 3 + tail * (1 / 4 + tail * (1 / 5)))))
-    return jnp.where(is_early & (tail < 1 / 32), series, -jnp.log(jnp.where(is_early, 1 - tail, tail)))
+    # -log(1 - u) = log1p(u / (1 - u)), and those odds are accurate in both tails.
+    return jnp.log1p(jnp.where(is_early, tail, 1 - tail) / jnp.where(is_early, 1 - tail, tail))

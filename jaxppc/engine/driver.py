@@ -56,7 +56,9 @@ def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any
     _require_storable(shapes, len(indices))
     # Replicates go last, because the comparison sorts along them.
     stores = jax.tree.map(lambda shape: np.empty((*shape.shape[1:-1], batches, lanes), shape.dtype), shapes)
-    cores = available_cores() if jax.default_backend() == "cpu" else 2  # One thread copies while the GPU serves another.
+    cores = (
+        available_cores() if jax.default_backend() == "cpu" else 2
+    )  # One thread copies while the GPU serves another.
     workers = max(min(cores, _MAX_VALUES_IN_FLIGHT // (lanes * job.size)), 1)
     per_chunk = math.ceil(batches / (workers * math.ceil(batches / (workers * capacity))))
 

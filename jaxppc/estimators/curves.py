@@ -64,7 +64,9 @@ def nelson_aalen(time: Any, event: Any, at: Any) -> CumulativeHazardEstimate:
     share = 1 / table.at_risk(table.time)[0].astype(float)
     departed = table.departed(at)
     undefined = xp.isnan(table.log_survival_at(at, departed))
-    total, variance = (xp.where(undefined, np.nan, table.read(table.accumulate(x), departed)) for x in (share, share**2))
+    total, variance = (
+        xp.where(undefined, np.nan, table.read(table.accumulate(x), departed)) for x in (share, share**2)
+    )
     return to_jax(CumulativeHazardEstimate(total[0], xp.sqrt(variance[0]), table.at_risk(at)[0]))
 
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -23,6 +23,11 @@ class Hazard(eqx.Module):
     `subject` maps each column name to that subject's value.
     """
 
+    def __init_subclass__(cls, **kwargs: Any):
+        super().__init_subclass__(**kwargs)
+        if "cumulative" in vars(cls) and "inverse" not in vars(cls):  # A parent's closed form no longer holds.
+            cls.inverse = Hazard.inverse  # type: ignore[method-assign]
+
     @abc.abstractmethod
     def cumulative(self, times: Times, subject: Subject) -> Times:
         """H at each time: zero at time 0, and never decreasing."""
@@ -38,6 +43,12 @@ class Hazard(eqx.Module):
         reached, rate = jax.jvp(lambda t: self.cumulative(t, subject), (inner,), (jnp.ones_like(inner),))
         gap = jnp.where(jnp.isfinite(times), targets - reached, 0)
         return times + (gap - lax.stop_gradient(gap)) / lax.stop_gradient(jnp.where(rate > 0, rate, jnp.inf))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether this is one of jaxppc's formulas throughout. Those are valid either at every time or at none."""
+        parts = (part for part in vars(self).values() if isinstance(part, Hazard))
+        return type(self).__module__.startswith(f"{__package__}.") and all(part.is_built_in for part in parts)
 
     def validate(self, trial: Trial) -> None:
         """Raise if the trial lacks something that this hazard needs."""

@@ -48,7 +48,9 @@ def draw_envelopes(ax: Axes, x: np.ndarray, row: Comparison, width: float, expec
     shown = np.array([row.observed, row.joint_lower, row.lower, row.median, row.upper, row.joint_upper])
     finite = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.zeros(1)
     margin = 0.15 * (np.ptp(finite) or 1)
-    observed, joint_lower, lower, median, upper, joint_upper = np.clip(shown, finite.min() - margin, finite.max() + margin)
+    observed, joint_lower, lower, median, upper, joint_upper = np.clip(
+        shown, finite.min() - margin, finite.max() + margin
+    )
     pointwise, simultaneous = style.band_labels(row.level)
     for bottom, top, colour, label in (
         (joint_lower, joint_upper, style.SIMULTANEOUS, simultaneous),

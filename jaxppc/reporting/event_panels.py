@@ -64,7 +64,15 @@ def discrepancy(ax: Axes, result: EventResult, horizon: int) -> None:
     draw_envelopes(ax, x, row, 0.55, expected=np.zeros(len(x)))
     thin = result.calibration["thin"].to_numpy().reshape(len(x), -1)[:, horizon]
     if thin.any():
-        ax.plot(x[thin], row.observed[thin], "o", ms=3, color="white", mec=style.OBSERVED, label=f"Fewer than {THIN} at risk")
+        ax.plot(
+            x[thin],
+            row.observed[thin],
+            "o",
+            ms=3,
+            color="white",
+            mec=style.OBSERVED,
+            label=f"Fewer than {THIN} at risk",
+        )
     style.name_categories(ax, result.labels)
     title = f"{result.time_name} = {show(result.horizons[horizon])}"
     style.finish(ax, title, "", "D: observed - predicted risk")

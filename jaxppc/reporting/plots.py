@@ -43,7 +43,9 @@ def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: A
         return draw_figure(chosen, plt.figure, kind)
     axes = np.ravel(ax)
     if len(axes) < len(chosen) and (panels is not None or len(axes) > 1):
-        raise ValueError(f"ax holds {len(axes)} Axes for {len(chosen)} panels. Pass more, or choose fewer with panels=.")
+        raise ValueError(
+            f"ax holds {len(axes)} Axes for {len(chosen)} panels. Pass more, or choose fewer with panels=."
+        )
     for target, panel in zip(axes, chosen, strict=False):
         panel.draw(target)
     axes[0].legend(*_legend_entries(axes[: len(chosen)]), fontsize=style.SMALL, frameon=False)

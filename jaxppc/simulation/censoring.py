@@ -103,8 +103,8 @@ class Dropout(Censoring):
         self.hazard = require_hazard(hazard)
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
-        limits = draw_times(self.hazard, key, trial)
-        return censor(trial, limits) | {FAILED: ~(limits >= 0)}
+        limits, failed = draw_times(self.hazard, key, trial)
+        return censor(trial, limits) | {FAILED: failed}
 
     def followed(self, trial: Trial, rows: slice, times: np.ndarray) -> AnyArray:
         return survival(self.hazard, trial.take(rows), times)

@@ -16,10 +16,13 @@ from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.predictions import own_values
 
 
-def draw_times(hazard: Hazard, key: PRNGKeyArray, trial: Trial) -> AnyArray:
-    """`[subject]`, one time from the hazard: inf for never, NaN or negative where the hazard is invalid."""
+def draw_times(hazard: Hazard, key: PRNGKeyArray, trial: Trial) -> tuple[AnyArray, AnyArray]:
+    """For each subject, a time from the hazard (inf for never), and whether the hazard is invalid."""
     hazard.validate(trial)
-    return own_values(hazard.inverse, trial, exponential(key, trial.n_subjects))
+    times = own_values(hazard.inverse, trial, exponential(key, trial.n_subjects))
+    # A test that does not read the draws is made once per run, and lets XLA keep the simulation in one loop.
+    tested = own_values(hazard.cumulative, trial, jnp.ones(trial.n_subjects)) if hazard.is_built_in else times
+    return times, ~(tested >= 0)
 
 
 class Events(Step):
@@ -38,8 +41,7 @@ class Events(Step):
         self.visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
-        time = draw_times(self.hazard, key, trial)
-        failed = ~(time >= 0)
+        time, failed = draw_times(self.hazard, key, trial)
         if self.visits is None:
             return {"time": time, "event": time < jnp.inf, FAILED: failed}
         visits = jnp.asarray(self.visits)

@@ -60,7 +60,9 @@ class _ByStrata(Summary):
         sizes: tuple[int, ...] = ()
         if not isinstance(self.summary, GroupedSummary):
             if is_traced(strata):
-                raise ValueError("by needs concrete strata for this summary. Close over the data, or over stratify(...).")
+                raise ValueError(
+                    "by needs concrete strata for this summary. Close over the data, or over stratify(...)."
+                )
             sizes = tuple(strata.sizes.tolist())
         return Stratified(self.summary.prepare(observed), Groups.of(strata), strata.labels, strata.columns, sizes)
 
