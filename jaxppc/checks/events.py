@@ -74,19 +74,19 @@ def check_events(
     times = np.linspace(0, last, _CURVE_POINTS + 1)[1:] if times is None else _points(times, "times")
     edges = interval_edges(np.union1d(0, horizons) if edges is None else edges)
     model = event_model(hazard, ObservedCensoring(strata) if censoring is None else censoring, visits, trial)
-    events: Any = model.steps[0]
-    for step in (events, *model.steps[1:]):
+    steps: tuple[Any, ...] = model.steps
+    for step in steps:
         step.require_consistent(trial)
 
     groups = Groups.of(strata, with_all=True)
     with jax.enable_x64(True):
-        predicted = mean_risk(hazard, trial, events.seen_by(horizons), groups)
+        predicted = mean_risk(hazard, trial, steps[0].seen_by(horizons), groups)
         expected = sum_within(seen_probabilities(model, trial, edges), groups)
     profile = EventProfile(hazard, groups, horizons, times, edges)
     experiment = Experiment(model, trial, (profile,), ("events",), is_check=True)
-    parts = [profile.split(values) for values in experiment.replicate(key, replicates, chunk_size)["events"][:3]]
+    observed, twin, simulated = map(profile.split, experiment.replicate(key, replicates, chunk_size)["events"][:3])
     summaries = {
-        name: Replicated(*map(derive, parts), axes=axes)  # type: ignore[misc]
+        name: Replicated(derive(observed), derive(twin), derive(simulated), axes)
         for name, (derive, axes) in _summaries(strata, predicted, horizons, times, edges).items()
     }
     comparisons, joint_tail = compare_all(summaries, level, joint)
@@ -98,7 +98,7 @@ def check_events(
         life_table=LifeTable.of(trial["time"], trial["event"], groups),
         predicted_risk=predicted,
         expected_counts=expected,
-        hazard_at_risk=parts[0].expected[:, 0],
+        hazard_at_risk=observed.expected[:, 0],
         edges=edges,
         time_name=time,
         has_visits=visits is not None,

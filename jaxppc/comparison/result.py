@@ -128,7 +128,8 @@ def show(value: object) -> str:
         return str(value)
     if np.isnan(value):
         return "undefined"
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}" if abs(value) >= 100 else f"{value:.3g}"
+    size = abs(float(value))
+    return f"{value:.0f}" if 1000 <= size < 1e12 else f"{value:.4g}" if size >= 100 else f"{value:.3g}"
 
 
 def show_tail(share: float, replicates: int) -> str:

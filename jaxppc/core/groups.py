@@ -43,8 +43,8 @@ class Groups(eqx.Module):
     @staticmethod
     def _in_order(subjects: AnyArray, group: AnyArray, sizes: AnyArray) -> "Groups":
         largest = len(subjects) if is_traced(sizes) else int(sizes.max())
-        arrays = (array.astype(np.int32) for array in (subjects, group, sizes.cumsum() - sizes, sizes))
-        return Groups(*arrays, depth=(largest - 1).bit_length())  # type: ignore[call-arg]
+        subjects, group, sizes = (array.astype(np.int32) for array in (subjects, group, sizes))
+        return Groups(subjects, group, sizes.cumsum(dtype=np.int32) - sizes, sizes, (largest - 1).bit_length())
 
     @property
     def position(self) -> AnyArray:

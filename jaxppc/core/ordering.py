@@ -84,7 +84,7 @@ def _network_sort(keys: jax.Array, groups: Groups) -> jax.Array:
     A partner past the end of the group would hold an infinite key and never swap, so groups need no padding.
     """
     masks = [mask for level in range(groups.depth) for mask in (2 ** (level + 1) - 1, *(2 ** np.arange(level))[::-1])]
-    stage_pairs = np.array(masks + [0] * (len(masks) % 2), dtype=np.int32).reshape(-1, 2)
+    stage_pairs: AnyArray = np.array(masks + [0] * (len(masks) % 2), dtype=np.int32).reshape(-1, 2)
     position, start, size = groups.position, groups.starts[groups.group], groups.sizes[groups.group]
 
     def stage(keys: jax.Array, mask: jax.Array) -> jax.Array:

@@ -19,6 +19,7 @@ def quantile(order_statistic: Callable[[AnyArray], AnyArray], size: AnyArray, pr
     nearest = xp.round(position)
     position = xp.where(abs(position - nearest) <= np.finfo(position.dtype).eps * last, nearest, position)
     low, high = order_statistic(xp.floor(position).astype(int)), order_statistic(xp.ceil(position).astype(int))
+    xp = namespace(low, high, size)
     finite = xp.isfinite(low) & xp.isfinite(high)
     step = xp.where(finite, high, 0) - xp.where(finite, low, 0)
     value = xp.where(xp.isinf(high), high, low + (position - xp.floor(position)) * step)

@@ -157,7 +157,7 @@ def _split_exposure(trial: Trial, factor: ExposureCuts | ExposureQuantiles) -> _
     text = _distinct_text(cuts, 3 if isinstance(factor, ExposureQuantiles) else 7)
     labels = [f"{low} < {name} ≤ {high}" for low, high in pairwise(text)]
     labels = [f"{name} ≤ {text[0]}", *labels, f"{name} > {text[-1]}"] if text else [f"any {name}"]
-    codes = np.searchsorted(cuts, exposures, side="left")
+    codes: AnyArray = np.searchsorted(cuts, exposures, side="left")
     if on_placebo.any():
         codes, labels = np.where(on_placebo, 0, codes + 1), ["placebo", *labels]
     for empty in np.flatnonzero(np.bincount(codes, minlength=len(labels)) == 0)[:1]:

@@ -66,7 +66,7 @@ def compile_chunk(job: Job, words: AnyArray, capacity: int, lanes: int) -> tuple
     """`run(first, batches)`, and the shapes that it returns. Only new shapes or new code compile anything."""
     leaves, structure = jax.tree.flatten((job, words))
     arrays = jax.device_put([leaf if eqx.is_array(leaf) else None for leaf in leaves])
-    static = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
+    static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
     shapes = tuple(None if a is None else jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in arrays)
     program = _compiled(structure, static, shapes, capacity, lanes, jnp.result_type(float))
     return functools.partial(program, tuple(arrays)), program.out_info

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import safe_sqrt, to_jax
+from jaxppc.core.arrays import AnyArray, safe_sqrt, to_jax
 from jaxppc.core.outcome import as_outcome
 from jaxppc.core.validation import probability_points, time_points
 from jaxppc.estimators.curves import greenwood
@@ -42,10 +42,13 @@ def event_quantiles(
     probabilities = probability_points(probabilities)
     table = LifeTable.of(*as_outcome(time, event), also=probabilities)
     log_survival, log_se, _ = greenwood(table, table.time)
-    lower, upper = (
-        table.xp.where(limit[0] <= 1 - probabilities[:, None], table.time, np.inf).min(axis=1)
-        for limit in confidence_limits(log_survival, log_se, level, transform)
-    )
+
+    def crossing(limit: AnyArray) -> AnyArray:
+        # A limit can rise again as the risk set thins. As in R, the value nearest to the target then counts.
+        reached = table.xp.where(limit <= 1 - probabilities[:, None], limit, -1)
+        return table.xp.where(reached.max(axis=1) < 0, np.inf, table.time[reached.argmax(axis=1)])
+
+    lower, upper = map(crossing, confidence_limits(log_survival, log_se, level, transform))
     return to_jax(QuantileEstimate(table.quantiles(probabilities)[0], lower, upper))
 
 

@@ -105,5 +105,6 @@ def _search(cumulative: Callable[[Times], Times], targets: Times) -> Times:
         return tuple(jnp.where(is_open(bracket), jnp.where(increasing, narrower, jnp.nan), jnp.stack(bracket)))
 
     zero, infinite = jnp.zeros_like(targets), jnp.full_like(targets, jnp.inf)
-    high = lax.while_loop(lambda bracket: is_open(bracket).any(), narrow, (zero, infinite, zero, infinite))[1]
+    widest: tuple[Times, ...] = (zero, infinite, zero, infinite)
+    high = lax.while_loop(lambda bracket: is_open(bracket).any(), narrow, widest)[1]
     return jnp.where(jnp.isnan(targets), jnp.nan, high)

@@ -13,7 +13,7 @@ from jaxppc.reporting import style
 _CURVE_POINTS = 8  # With fewer, a connected band would suggest values between them.
 
 
-def row_of(comparison: Comparison, index: tuple[int, ...]) -> Comparison:
+def row_of(comparison: Comparison, index: tuple[int | slice, ...]) -> Comparison:
     """The cells at one position of the leading axes, as vectors. Bands that too few replicates define are NaN."""
     row = jax.tree.map(lambda values: np.atleast_1d(np.asarray(values)[index[: np.ndim(values)]]), comparison)
     enough = row.defined >= fewest_replicates(row.level)

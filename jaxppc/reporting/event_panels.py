@@ -29,8 +29,8 @@ def survival(ax: Axes, result: EventResult, stratum: int) -> None:
     if (thin_from := time[-THIN] if size >= THIN else 0) < end:
         ax.axvspan(thin_from, end, color="black", alpha=0.06, lw=0, label=f"Fewer than {THIN} at risk")
     ax.set_xlim(0, end)
-    ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end)
-    ticks = np.asarray(ticks)[np.asarray(ticks) <= end * (1 + 1e-9)]
+    ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end))
+    ticks = ticks[ticks <= end * (1 + 1e-9)]
     ax.set_xticks(ticks)
     style.finish(ax, result.labels[stratum], result.time_name, "Survival")
     _risk_table(ax, ticks, table.at_risk(ticks)[stratum])
@@ -57,7 +57,7 @@ def counts(ax: Axes, result: EventResult, stratum: int) -> None:
 
 def discrepancy(ax: Axes, result: EventResult, horizon: int) -> None:
     """D across the strata at one horizon, in the range that the replicates give it."""
-    row, predicted = row_of(result["risk"], np.s_[:, horizon]), result.predicted_risk[:, horizon]
+    row, predicted = row_of(result["risk"], (slice(None), horizon)), result.predicted_risk[:, horizon]
     shifted = ("observed", "median", "lower", "upper", "joint_lower", "joint_upper")
     row = dataclasses.replace(row, **{name: getattr(row, name) - predicted for name in shifted})
     x = np.arange(len(result.labels))

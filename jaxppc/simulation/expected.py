@@ -84,7 +84,7 @@ def seen_probabilities(model: Chain, trial: Trial, edges: np.ndarray) -> AnyArra
 
 
 @eqx.filter_jit
-def _block(hazard: Hazard, trial: Trial, nodes: Array, followed: Array, in_interval: Array) -> tuple[Array, Array]:
+def _block(hazard: Hazard, trial: Trial, nodes: AnyArray, followed: Array, in_interval: Array) -> tuple[Array, Array]:
     cumulative = shared_times(hazard, trial, nodes)
     seen = between(cumulative) * followed
     return jnp.matmul(seen, in_interval.astype(seen.dtype), precision="highest"), cumulative

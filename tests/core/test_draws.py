@@ -1,0 +1,35 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxppc.core import draws
+
+
+def test_exponential_draws_follow_their_law():
+    values = draws.exponential(draws.replicate_key(draws.key_words(0), 0), 200_000)
+    assert stats.kstest(values, "expon").pvalue > 0.01
+
+
+def test_both_tails_are_resolved_in_float32(monkeypatch):
+    bits = np.array([0, 1, 42, 2**31 - 1, 2**31, 2**32 - 43, 2**32 - 1], dtype=np.uint32)
+    monkeypatch.setattr(jax.random, "bits", lambda *arguments: jnp.asarray(bits))
+    np.testing.assert_allclose(draws.exponential(None, len(bits)), -np.log1p(-(bits + 0.5) / 2**32), rtol=1e-6)
+
+
+def test_steps_and_replicates_are_uncorrelated():
+    keys = [draws.step_key(draws.replicate_key(draws.key_words(0), i), step) for i in range(4) for step in range(4)]
+    correlation = np.corrcoef([draws.uniform(key, 40_000) for key in keys])
+    assert np.abs(correlation - np.eye(16)).max() < 4.5 / np.sqrt(40_000)
+
+
+@pytest.mark.parametrize("key", [jax.random.key(7), jax.random.PRNGKey(7), np.int64(7), jnp.array(7)])
+def test_a_seed_and_its_key_are_the_same(key):
+    np.testing.assert_array_equal(draws.key_words(key), draws.key_words(7))
+
+
+@pytest.mark.parametrize("key", [-1, 1.5, None, "seed", jax.random.split(jax.random.key(0), 3)])
+def test_bad_keys(key):
+    with pytest.raises(ValueError, match="key must be"):
+        draws.key_words(key)
