@@ -55,7 +55,12 @@ def _read_off(time: np.ndarray, event: np.ndarray) -> np.ndarray:
     survival = np.ones((replicates, n + 1), time.dtype)
     np.cumprod(1 - event * (1 / np.arange(n, 0, -1)).astype(time.dtype), axis=1, out=survival[:, 1:])
     times = TIMES.astype(time.dtype)
-    departed = np.array([row.searchsorted(times, "right") for row in time])
+    if n > 400:
+        departed = np.array([row.searchsorted(times, "right") for row in time])
+    else:  # Short rows are faster searched as one, kept apart by an offset.
+        row = np.arange(replicates)[:, None]
+        offset = 2 * TIMES[-1] * row
+        departed = (np.minimum(time, 1.5 * TIMES[-1]) + offset).ravel().searchsorted(times + offset, "right") - n * row
     curves = np.take_along_axis(survival, departed, 1)
     return np.where((times > time[:, -1:]) & (curves > 0), np.nan, curves)
 

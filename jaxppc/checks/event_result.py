@@ -154,7 +154,7 @@ class EventResult(CheckResult):
             .assign(
                 **{name: risk[name].map(_risk) for name in ("observed", "se", "predicted")},
                 D=risk["discrepancy"].map(lambda value: _risk(value, "+")),
-                **{band: _range(risk["lower"].map(_risk), risk["upper"].map(_risk))},
+                **{band: _range(*(risk[end].where(risk["observed"].notna()).map(_risk) for end in ("lower", "upper")))},
                 note=_notes(risk),
             )
         )

@@ -27,6 +27,7 @@ from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.simulation.expected import event_model, seen_probabilities
 from jaxppc.simulation.observed_censoring import ObservedCensoring
 from jaxppc.summaries.events import IntervalCounts
+from jaxppc.summaries.grouping import InGroups
 
 _CURVE_POINTS = 50
 
@@ -82,8 +83,8 @@ def check_events(
     with jax.enable_x64(True):
         predicted = mean_risk(hazard, trial, steps[0].seen_by(horizons), groups)
         expected = sum_within(seen_probabilities(model, trial, edges), groups)
-    profile = EventProfile(hazard, groups, horizons, times, edges)
-    experiment = Experiment(model, trial, (profile,), ("events",), is_check=True)
+    profile = EventProfile(hazard, horizons, times, edges)
+    experiment = Experiment(model, trial, (InGroups(profile, groups, (), strata.columns),), ("events",), is_check=True)
     observed, twin, simulated = map(profile.split, experiment.replicate(key, replicates, chunk_size)["events"][:3])
     summaries = {
         name: Replicated(derive(observed), derive(twin), derive(simulated), axes)

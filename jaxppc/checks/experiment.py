@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import key_words
-from jaxppc.core.protocols import Summary
+from jaxppc.core.protocols import Summary, Unfinished
 from jaxppc.core.trial import Trial
 from jaxppc.engine.driver import run
 from jaxppc.engine.program import OBSERVED, Job
@@ -40,7 +40,7 @@ class Experiment(Job):
     def size(self) -> int:
         return max(column.size for column in self.trial.values())
 
-    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray) -> tuple[list[Array], dict[str, Array]]:
+    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray, on_cpu: bool) -> tuple[list[Any], dict[str, Array]]:
         columns, failures = self.model.run(key, self.trial)
         if self.is_check:
             columns = {name: self._or_observed(name, column, is_observed) for name, column in columns.items()}
@@ -48,9 +48,13 @@ class Experiment(Job):
         values = []
         for name, summary in zip(self.names, self.summaries, strict=True):
             reads: set[str] = set()
-            values.append(jnp.asarray(summary(replicate.recording(reads)), dtype=float))
+            value = (summary.begin if on_cpu else summary)(replicate.recording(reads))
+            values.append(value if isinstance(value, Unfinished) else jnp.asarray(value, dtype=float))
             self._require_simulated(name, summary, reads, set(columns))
         return values, failures
+
+    def finish(self, position: int, columns: tuple[np.ndarray, ...]) -> np.ndarray:
+        return self.summaries[position].finish(columns)
 
     def replicate(self, key: Any, replicates: int, chunk_size: int | None) -> dict[str, Replicated]:
         """Each summary of the observed trial and of the replicates."""

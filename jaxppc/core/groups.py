@@ -6,6 +6,9 @@ import numpy as np
 from jaxppc.core.arrays import AnyArray, is_traced, namespace
 from jaxppc.core.strata import Strata
 
+LOG_ZERO = -1e30
+"""Stands in for -inf where it is multiplied by 0."""
+
 
 class Groups(eqx.Module):
     """A sequence of slots, each filled by a subject. A subject may fill a slot in several groups.
@@ -14,6 +17,7 @@ class Groups(eqx.Module):
         subjects: `[slot]`, the subject in each slot.
         group: `[slot]`, the group of each slot, in increasing order.
         starts, sizes: `[group]`, the first slot and the number of slots.
+        log_kept: `[slot]`, the log of the share of a group's remaining slots that is left when this one goes.
         depth: no group has more than `2**depth` slots.
     """
 
@@ -21,6 +25,7 @@ class Groups(eqx.Module):
     group: AnyArray
     starts: AnyArray
     sizes: AnyArray
+    log_kept: AnyArray
     depth: int = eqx.field(static=True)
 
     @staticmethod
@@ -44,7 +49,16 @@ class Groups(eqx.Module):
     def _in_order(subjects: AnyArray, group: AnyArray, sizes: AnyArray) -> "Groups":
         largest = len(subjects) if is_traced(sizes) else int(sizes.max())
         subjects, group, sizes = (array.astype(np.int32) for array in (subjects, group, sizes))
-        return Groups(subjects, group, sizes.cumsum(dtype=np.int32) - sizes, sizes, (largest - 1).bit_length())
+        xp, stops = namespace(sizes), sizes.cumsum(dtype=np.int32)
+        remaining = stops[group] - xp.arange(len(group))
+        log_kept = xp.where(remaining == 1, LOG_ZERO, xp.log1p(-1 / xp.maximum(remaining, 2)))
+        return Groups(subjects, group, stops - sizes, sizes, log_kept, (largest - 1).bit_length())
+
+    def slices(self) -> list[slice]:
+        """The slots of each group, on the host."""
+        return [
+            slice(start, start + size) for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        ]
 
     @property
     def position(self) -> AnyArray:

@@ -2,6 +2,7 @@
 
 Arrays here are `[slot, ...]`. The trailing axes are lanes, one per replicate: every operation moves whole rows, which
 a CPU does with vector instructions. `lanes_last` gives that layout to a function written for one replicate.
+NumPy is faster along a run of slots, so on the host the same arrays are kept in Fortran order.
 """
 
 import functools
@@ -54,18 +55,25 @@ def lanes_last(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 def take_rows(values: AnyArray, rows: AnyArray) -> AnyArray:
     """`values[rows]` for rows known to be in range."""
     if not is_traced(values, rows):
-        return values[rows]
+        return values.T.take(rows.T, axis=-1, mode="wrap").T
     return jnp.asarray(values).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def take_per_lane(values: AnyArray, rows: AnyArray) -> AnyArray:
     """`values[rows[..., lane], lane]`: each lane reads its own rows, known to be in range."""
+    if not is_traced(values, rows):
+        return values[(rows, *np.indices(values.shape[1:], sparse=True))]
     lanes = np.arange(math.prod(values.shape[1:]), dtype=np.int32).reshape(values.shape[1:])
     return take_rows(values.reshape(-1), rows * lanes.size + align(lanes.T, rows).T)
 
 
-def sort_within(keys: jax.Array, groups: Groups) -> jax.Array:
-    """Sort integer keys within each group, in each lane."""
+def sort_within(keys: AnyArray, groups: Groups) -> AnyArray:
+    """`[slot, ...]`: integer `keys[subject, ...]`, sorted within each group, in each lane."""
+    keys = take_rows(keys, groups.subjects)
+    if isinstance(keys, np.ndarray):
+        for slots in groups.slices():
+            keys[slots].sort(axis=0)
+        return keys
     if math.prod(keys.shape[1:]) < _MIN_NETWORK_LANES:
         return _library_sort(keys, groups)
     return lax.platform_dependent(keys, groups, cpu=_network_sort, default=_library_sort)
@@ -104,7 +112,10 @@ def _network_sort(keys: jax.Array, groups: Groups) -> jax.Array:
 def running_sum(values: AnyArray, groups: Groups) -> AnyArray:
     """Cumulative sums that restart at each group. Adding zeros never changes a sum, so ties stay tied."""
     if not is_traced(values, groups):
-        return np.concatenate([np.cumsum(part, axis=0) for part in np.split(values, groups.starts[1:])])
+        sums = np.array(values, dtype=float if values.dtype.kind == "f" else values.dtype)
+        for run in groups.slices():
+            np.cumsum(sums[run], axis=0, out=sums[run])
+        return sums
     # Summing within blocks, then across them, takes few sequential steps and keeps float32 accurate.
     slots = len(values)
     width = math.isqrt(slots)
@@ -144,5 +155,10 @@ def count_below(ordered: AnyArray, groups: Groups, limits: AnyArray, *, inclusiv
 
 
 def sum_within(values: AnyArray, groups: Groups) -> AnyArray:
-    """Totals `[group, ...]` of `values[subject, ...]`, accurate in float32 where a scatter-add is not."""
-    return take_rows(running_sum(take_rows(values, groups.subjects), groups), groups.starts + groups.sizes - 1)
+    """Totals `[group, ...]` of `values[subject, ...]`. Floats stay accurate in float32, as in no scatter-add."""
+    values = take_rows(values, groups.subjects)
+    if isinstance(values, np.ndarray):
+        return np.add.reduceat(values, groups.starts, dtype=float if values.dtype.kind == "f" else np.int32)
+    if jnp.issubdtype(values.dtype, jnp.floating):
+        return take_rows(running_sum(values, groups), groups.starts + groups.sizes - 1)
+    return jax.ops.segment_sum(values.astype(jnp.int32), groups.group, len(groups.sizes), indices_are_sorted=True)

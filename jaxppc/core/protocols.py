@@ -12,12 +12,21 @@ from jaxppc.core.trial import Trial
 FAILED = "failed"
 """A step may return this column, true for each subject whom it could not simulate. Any such subject is an error."""
 
+LARGE_TRIAL = 2**15
+"""With this many values, enough replicates to fill a CPU's vectors no longer fit in its cache."""
+
 
 class Axis(NamedTuple):
     """The name of one axis of a summary, and the label of each position along it."""
 
     name: str
     labels: tuple[Any, ...]
+
+
+class Unfinished(NamedTuple):
+    """Columns `[subject, ...]` that leave the compiled program, so that NumPy can summarise them."""
+
+    columns: tuple[AnyArray, ...]
 
 
 class Step(eqx.Module):
@@ -28,6 +37,11 @@ class Step(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]: ...
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        """The columns that this step alters, which an earlier step must have simulated."""
+        return ()
 
     def prepare(self, observed: Trial) -> "Step":
         """Do, once and on the host, the work that depends only on the observed trial."""
@@ -43,6 +57,14 @@ class Summary(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, trial: Trial) -> AnyArray: ...
+
+    def begin(self, trial: Trial) -> AnyArray | Unfinished:
+        """On a CPU: the summary, or the columns for `finish` if NumPy is faster, as it is at long sorts."""
+        return self(trial)
+
+    def finish(self, columns: tuple[AnyArray, ...]) -> AnyArray:
+        """The summary `[..., lane]` of many replicates, from their unfinished columns `[subject, ..., lane]`."""
+        raise NotImplementedError
 
     @property
     def reads_outcome(self) -> bool:

@@ -1,8 +1,10 @@
 """Divide replicates into chunks, run them on every core, and keep only their summaries."""
 
 import math
+import operator
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,14 +12,14 @@ from jax import lax
 
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import replicate_key
+from jaxppc.core.protocols import LARGE_TRIAL, Unfinished
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count
-from jaxppc.engine.program import Job, batch_inputs, compile_chunk, run_batch
+from jaxppc.engine.program import Job, batch_inputs, compile_chunk, finish_batch, run_batch
 from jaxppc.engine.progress import progress_bar
 
 MAX_STORED_VALUES = 2**30
 _CHUNK_VALUES = 2**20  # Enough work to hide the cost of a call, and little enough to share out and to interrupt.
-_MAX_BATCH_VALUES = 2**24
 _MAX_VALUES_IN_FLIGHT = 2**26
 
 
@@ -34,8 +36,9 @@ def run(job: Job, words: AnyArray, indices: range, chunk_size: int | None = None
 
 def _default_lanes(size: int) -> int:
     """Replicates per batch. A CPU wants a batch that stays in cache yet fills its vectors; a GPU wants a large one."""
-    lanes = int(np.clip(2**16 // size // 64 * 64, 64, 256)) if jax.default_backend() == "cpu" else 2048
-    return max(min(lanes, _MAX_BATCH_VALUES // size), 1)
+    if jax.default_backend() != "cpu":
+        return max(min(2048, 2**24 // size), 1)
+    return max(2**19 // size, 1) if size >= LARGE_TRIAL else int(np.clip(2**16 // size // 64 * 64, 64, 256))
 
 
 def _run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
@@ -53,9 +56,12 @@ def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any
     capacity = max(_CHUNK_VALUES // (lanes * max(job.size, 64)), 1)
     run_chunk, (shapes, _) = compile_chunk(job, words, capacity, lanes)
     batches = math.ceil(len(indices) / lanes)
-    _require_storable(shapes, len(indices))
+    # NumPy must see the numbers that the compiled program sees, or a time could fall on the other side of a horizon.
+    host_job = jax.tree.map(_as_compiled, job)
+    samples = finish_batch(host_job, [_blank_replicate(shape) for shape in shapes])
+    _require_storable(sum(sample.size for sample in samples), len(indices))
     # Replicates go last, because the comparison sorts along them.
-    stores = jax.tree.map(lambda shape: np.empty((*shape.shape[1:-1], batches, lanes), shape.dtype), shapes)
+    stores = [np.empty((*sample.shape[:-1], batches, lanes), jnp.result_type(float)) for sample in samples]
     cores = (
         available_cores() if jax.default_backend() == "cpu" else 2
     )  # One thread copies while the GPU serves another.
@@ -65,8 +71,11 @@ def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any
     def store_chunk(start: int) -> np.ndarray:
         filled = min(per_chunk, batches - start)
         summaries, failed = run_chunk(np.int32(indices.start + start * lanes), np.int32(filled))
-        for store, values in zip(jax.tree.leaves(stores), jax.tree.leaves(summaries), strict=True):
-            store[..., start : start + filled, :] = np.moveaxis(np.asarray(values)[:filled], 0, -2)
+        summaries = jax.tree.map(np.asarray, summaries)
+        for batch in range(filled):
+            finished = finish_batch(host_job, jax.tree.map(operator.itemgetter(batch), summaries))
+            for store, values in zip(stores, finished, strict=True):
+                store[..., start + batch, :] = values
         return np.asarray(failed)[:filled].ravel()[: len(indices) - start * lanes]
 
     starts = range(0, batches, per_chunk)
@@ -80,8 +89,18 @@ def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any
     )
 
 
-def _require_storable(shapes: Any, replicates: int) -> None:
-    cells = max(sum(math.prod(shape.shape[1:-1]) for shape in jax.tree.leaves(shapes)), 1)
+def _as_compiled(leaf: Any) -> Any:
+    return np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)) if eqx.is_inexact_array(leaf) else leaf
+
+
+def _blank_replicate(result: Any) -> Any:
+    """Zeros in the layout of a batch of one, from the shapes of a chunk."""
+    if isinstance(result, Unfinished):
+        return jax.tree.map(lambda column: np.zeros((1, *column.shape[2:]), column.dtype), result)
+    return np.zeros((*result.shape[1:-1], 1), result.dtype)
+
+
+def _require_storable(cells: int, replicates: int) -> None:
     if cells * replicates > MAX_STORED_VALUES:
         raise ValueError(
             f"{replicates:,} replicates of {cells:,} summary values exceed the limit of {MAX_STORED_VALUES:,} stored "
@@ -91,7 +110,7 @@ def _require_storable(shapes: Any, replicates: int) -> None:
 
 def _failure(job: Job, words: AnyArray, index: int) -> ValueError:
     """Run the failed replicate again on concrete values, where a step can name the cause itself."""
-    _, failures = job(replicate_key(words, index), False)
+    _, failures = job(replicate_key(words, index), False, False)
     causes = [
         f"{reason}, for {np.sum(struck)} of {np.size(struck)} subjects, first in row {np.argmax(struck)}"
         for reason, struck in failures.items()

@@ -7,11 +7,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.draws import replicate_key
+from jaxppc.core.protocols import Unfinished
 
 OBSERVED = -1
 """The index at which a job summarises the observed trial, by the very instructions that serve the replicates."""
@@ -21,8 +23,15 @@ class Job(eqx.Module):
     """The work of one replicate."""
 
     @abc.abstractmethod
-    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray) -> tuple[Any, dict[str, Array]]:
-        """A pytree of float summaries, and for each kind of failure, which subjects it struck."""
+    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray, on_cpu: bool) -> tuple[list[Any], dict[str, Array]]:
+        """Float summaries, and for each kind of failure, which subjects it struck.
+
+        If `on_cpu`, NumPy runs between compiled calls at no cost in transfer, and a summary may be left `Unfinished`.
+        """
+
+    @abc.abstractmethod
+    def finish(self, position: int, columns: tuple[np.ndarray, ...]) -> np.ndarray:
+        """An unfinished summary `[..., lane]`, from its columns `[subject, ..., lane]`."""
 
     @property
     @abc.abstractmethod
@@ -30,15 +39,25 @@ class Job(eqx.Module):
         """About how many values one replicate holds at a time."""
 
 
-def run_batch(job: Job, keys: PRNGKeyArray, indices: Array) -> tuple[Any, Array]:
+def run_batch(job: Job, keys: PRNGKeyArray, indices: Array, on_cpu: bool = False) -> tuple[Any, Array]:
     """The summaries `[..., lane]` of one batch, and whether each replicate failed."""
 
     def replicate(key: PRNGKeyArray, index: Array) -> tuple[Any, Array]:
-        summaries, failures = job(key, index == OBSERVED)
+        summaries, failures = job(key, index == OBSERVED, on_cpu)
         failed = functools.reduce(jnp.logical_or, failures.values(), jnp.array(False)).any()
         return summaries, failed & (index != OBSERVED)
 
-    return jax.vmap(replicate, out_axes=-1)(keys, indices)
+    summaries, failed = jax.vmap(replicate, out_axes=-1)(keys, indices)
+    # Unfinished columns leave transposed, so that the host can view them in Fortran order.
+    return [jax.tree.map(jnp.transpose, x) if isinstance(x, Unfinished) else x for x in summaries], failed
+
+
+def finish_batch(job: Job, summaries: list[Any]) -> list[np.ndarray]:
+    """Every summary `[..., lane]` of one batch on the host, from what `run_batch` gave."""
+    return [
+        job.finish(position, tuple(column.T for column in value.columns)) if isinstance(value, Unfinished) else value
+        for position, value in enumerate(summaries)
+    ]
 
 
 def batch_inputs(words: AnyArray, first: AnyArray, batches: int, lanes: int) -> tuple[PRNGKeyArray, Array]:
@@ -47,10 +66,12 @@ def batch_inputs(words: AnyArray, first: AnyArray, batches: int, lanes: int) -> 
     return jnp.vectorize(lambda index: replicate_key(words, index))(indices), indices
 
 
-def run_chunk(job: Job, words: AnyArray, first: AnyArray, batches: AnyArray, capacity: int, lanes: int) -> Any:
+def run_chunk(
+    job: Job, words: AnyArray, first: AnyArray, batches: AnyArray, capacity: int, lanes: int, on_cpu: bool
+) -> Any:
     """Results `[capacity, ..., lane]`, of which the first `batches` are filled. One program serves any number."""
     keys, indices = batch_inputs(words, first, capacity, lanes)
-    batch = jax.jit(lambda keys, indices: run_batch(job, keys, indices))
+    batch = jax.jit(lambda keys, indices: run_batch(job, keys, indices, on_cpu))
     empty = jax.tree.map(
         lambda result: jnp.zeros((capacity, *result.shape), result.dtype), batch.eval_shape(keys[0], indices[0])
     )
@@ -77,7 +98,7 @@ def _compiled(structure: Any, static: tuple, shapes: tuple, capacity: int, lanes
     def chunk(arrays: tuple, first: Array, batches: Array) -> Any:
         leaves = [array if constant is None else constant[1] for array, constant in zip(arrays, static, strict=True)]
         job, words = jax.tree.unflatten(structure, leaves)
-        return run_chunk(job, words, first, batches, capacity, lanes)
+        return run_chunk(job, words, first, batches, capacity, lanes, jax.default_backend() == "cpu")
 
     scalar = jax.ShapeDtypeStruct((), jnp.int32)
     # XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.

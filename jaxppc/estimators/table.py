@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxppc.core.arrays import AnyArray, align, namespace
-from jaxppc.core.groups import Groups
+from jaxppc.core.groups import LOG_ZERO, Groups
 from jaxppc.core.ordering import count_below, running_sum, sort_within, take_per_lane, take_rows
 from jaxppc.core.outcome import TIE_TOLERANCE, just_after, just_before
 
@@ -32,16 +31,15 @@ class LifeTable:
         """Sort outcomes `[subject, ...]`, whose trailing axes are lanes. Pass as `also` what it will be read at."""
         groups = Groups.single(len(time)) if groups is None else groups
         xp = namespace(time, event, groups, also)
-        time, censored = xp.asarray(time, dtype=float), xp.asarray(event) == 0
-        if time.ndim == 1:
+        time, censored = xp.asarray(time), xp.asarray(event) == 0
+        time = time if xp.issubdtype(time.dtype, xp.floating) else time.astype(float)
+        if xp is jnp and time.ndim == 1:  # This keeps the gradient of the times.
             time, censored = take_rows(time, groups.subjects), take_rows(censored, groups.subjects)
             order = xp.lexsort((censored, time, groups.group))
             return LifeTable(time[order], ~censored[order], groups)
         # Non-negative floats sort like their bits, and the spare sign bit makes room for the censoring flag.
-        unsigned = jnp.dtype(f"uint{8 * time.dtype.itemsize}")
-        keys = lax.bitcast_convert_type(time, unsigned) << 1 | censored.astype(unsigned)
-        keys = sort_within(take_rows(keys, groups.subjects), groups)
-        return LifeTable(lax.bitcast_convert_type(keys >> 1, time.dtype), keys & 1 == 0, groups)
+        keys = sort_within(time.view(f"uint{8 * time.dtype.itemsize}") << 1 | censored, groups)
+        return LifeTable((keys >> 1).view(time.dtype), keys & 1 == 0, groups)
 
     def reversed(self) -> "LifeTable":
         """The table in which censoring is the event. The order stays, so real events still leave first."""
@@ -65,9 +63,7 @@ class LifeTable:
     def log_survival(self) -> AnyArray:
         """`[slot, ...]`, the log of the Kaplan-Meier estimate once each subject has left."""
         # A running product drifts by 5e-3 at ten million subjects in float32; a sum of logs does not.
-        is_last = self.remaining == 1
-        step = self.xp.where(is_last, -np.inf, self.xp.log1p(-1 / self.xp.where(is_last, 2, self.remaining)))
-        return self.accumulate(step)
+        return self.accumulate(align(self.groups.log_kept, self.time))
 
     @property
     def greenwood_terms(self) -> AnyArray:
@@ -76,7 +72,7 @@ class LifeTable:
 
     def accumulate(self, per_event: AnyArray) -> AnyArray:
         """`[slot, ...]`, the running sum of a quantity over the events."""
-        return running_sum(self.xp.where(self.event, per_event, 0), self.groups)
+        return running_sum(self.event * per_event, self.groups)
 
     def departed(self, at: AnyArray) -> AnyArray:
         """How many subjects have left by each time, inclusive."""
@@ -95,6 +91,7 @@ class LifeTable:
     def log_survival_at(self, at: AnyArray, departed: AnyArray) -> AnyArray:
         """Undefined (NaN) past the last follow-up, unless the estimate has reached zero."""
         value = self.read(self.log_survival, departed)
+        value = self.xp.where(value < LOG_ZERO / 2, -np.inf, value)
         followed = align(at[None], value) <= just_after(self.last_time)
         return self.xp.where(followed | ((value == -np.inf) & (self.last_time >= 0)), value, np.nan)
 

@@ -14,9 +14,10 @@ _CURVE_POINTS = 8  # With fewer, a connected band would suggest values between t
 
 
 def row_of(comparison: Comparison, index: tuple[int | slice, ...]) -> Comparison:
-    """The cells at one position of the leading axes, as vectors. Bands that too few replicates define are NaN."""
+    """The cells at one position of the leading axes, as vectors. Bands are NaN where nothing can be compared."""
     row = jax.tree.map(lambda values: np.atleast_1d(np.asarray(values)[index[: np.ndim(values)]]), comparison)
-    enough = row.defined >= fewest_replicates(row.level)
+    # Past the last follow-up, only the replicates whose curve has reached zero are defined: their range would mislead.
+    enough = (row.defined >= fewest_replicates(row.level)) & ~np.isnan(row.observed)
     ends = ("median", "lower", "upper", "joint_lower", "joint_upper")
     return dataclasses.replace(row, **{name: np.where(enough, getattr(row, name), np.nan) for name in ends})
 

@@ -18,15 +18,16 @@ def survival(ax: Axes, result: EventResult, stratum: int) -> None:
     """The Kaplan-Meier curve in both bands, over a table of the subjects at risk."""
     row, table = row_of(result["survival"], (stratum,)), result.life_table
     times = np.array(row.axes[-1].labels)
-    start, size = table.groups.starts[stratum], table.groups.sizes[stratum]
-    time, event, curve = (x[start : start + size] for x in (table.time, table.event, np.exp(table.log_survival)))
+    time, event, curve = (
+        x[table.groups.slices()[stratum]] for x in (table.time, table.event, np.exp(table.log_survival))
+    )
     draw_bands(ax, times, row)
     ax.step(np.append(0, time), np.append(1, curve), where="post", color=style.OBSERVED, lw=1.3, label="Observed")
     if 0 < np.sum(~event) <= _MOST_CENSORING_TICKS:
         ax.plot(time[~event], curve[~event], "|", ms=4, mew=0.6, color=style.OBSERVED, label="Censored")
     mark_outside(ax, times, row.observed, row, size=3.5)
     end = times[-1] or 1
-    if (thin_from := time[-THIN] if size >= THIN else 0) < end:
+    if (thin_from := time[-THIN] if len(time) >= THIN else 0) < end:
         ax.axvspan(thin_from, end, color="black", alpha=0.06, lw=0, label=f"Fewer than {THIN} at risk")
     ax.set_xlim(0, end)
     ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end))

@@ -91,9 +91,9 @@ def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], kind
         limits = [ax.get_ylim() for ax in axes]
         for ax in axes:
             ax.set_ylim(np.min(limits), np.max(limits))
-    figure.legend(
-        *_legend_entries(axes), loc="outside lower center", ncols=2 * columns + 1, fontsize=style.SMALL, frameon=False
-    )
+    handles, labels = _legend_entries(axes)
+    across = math.ceil(len(labels) / math.ceil(len(labels) / max(2 * columns, 3)))
+    figure.legend(handles, labels, loc="outside lower center", ncols=across, fontsize=style.SMALL, frameon=False)
     return figure
 
 

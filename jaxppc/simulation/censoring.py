@@ -32,14 +32,16 @@ class Censoring(Step):
     def jumps(self, trial: Trial) -> np.ndarray | None:
         """Every value that C can take, or None if it is continuous."""
 
+    @property
+    def updates(self) -> tuple[str, ...]:
+        return ("time", "event")
+
     def require_consistent(self, observed: Trial) -> None:
         """Raise if this step could not have produced the observed outcome."""
 
 
 def censor(trial: Trial, limit: AnyArray) -> dict[str, AnyArray]:
     """The outcome when follow-up ends at `limit`. An event exactly at the limit is seen."""
-    if "time" not in trial or "event" not in trial:
-        raise ValueError("A censoring step needs the columns 'time' and 'event'. Put Events(hazard) before it.")
     time = trial["time"]
     return {"time": jnp.minimum(time, limit), "event": (trial["event"] != 0) & (time <= just_after(limit))}
 

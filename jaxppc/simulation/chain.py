@@ -26,6 +26,11 @@ class Chain(Step):
         columns: dict[str, Array] = {}
         failures = {}
         for position, step in enumerate(self.steps):
+            for name in sorted(set(step.updates) - columns.keys()):
+                raise ValueError(
+                    f"Step {position + 1} alters column {name!r}, which no earlier step simulates. "
+                    "Put a step that does before it, such as Events(hazard)."
+                )
             written = dict(step(step_key(key, position), trial.with_columns(columns)))
             if FAILED in written:
                 failures[f"{step.failure} (step {position + 1})"] = written.pop(FAILED)

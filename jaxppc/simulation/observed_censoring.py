@@ -62,8 +62,8 @@ class ObservedCensoring(Step):
         law = _Law(groups, table.time, np.exp(table.log_survival), ends)
         known = time if self.conditional else np.zeros_like(time)
         reach = np.empty_like(time)
-        for stratum, (start, size) in enumerate(zip(groups.starts, groups.sizes, strict=True)):
-            members = groups.subjects[start : start + size]
+        for stratum, slots in enumerate(groups.slices()):
+            members = groups.subjects[slots]
             reach[members] = law.followed(stratum, known[members])
         is_drawn = event | (not self.conditional)
         return EstimatedCensoring(law, np.asarray(strata.codes), known, is_drawn, reach, *_lookup(law), strata.columns)

@@ -1,16 +1,16 @@
 """Summaries of the columns "time" and "event"."""
 
-import abc
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from jax import lax
 
-from jaxppc.core.arrays import AnyArray, align, namespace, without_gradient
+from jaxppc.core.arrays import AnyArray, is_traced, namespace, without_gradient
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import lanes_last, sum_within
 from jaxppc.core.outcome import just_after
-from jaxppc.core.protocols import Axis
+from jaxppc.core.protocols import LARGE_TRIAL, Axis
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges, probability_points, time_points
 from jaxppc.estimators.table import LifeTable
@@ -18,19 +18,21 @@ from jaxppc.summaries.grouping import GroupedSummary
 
 
 class OutcomeSummary(GroupedSummary):
-    """A summary that is written once for any number of replicates, which lie along trailing axes."""
+    """A summary of the right-censored outcome."""
 
-    @abc.abstractmethod
-    def evaluate(self, time: AnyArray, event: AnyArray, groups: Groups) -> AnyArray:
-        """`[group, k, ...]` from outcomes `[subject, ...]`."""
-
-    def within(self, trial: Trial, groups: Groups) -> AnyArray:
+    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
         time = without_gradient(
             trial.numbers("time"),
             f"{type(self).__name__} of simulated times is a step function, so its gradient would be a silent zero. "
             "Differentiate risk, risk_discrepancy or expected_counts instead.",
         )
-        return _evaluate((time, trial.numbers("event")), (self, groups))
+        return time, trial.numbers("event") != 0
+
+    def within(self, trial: Trial, groups: Groups) -> AnyArray:
+        return _evaluate(self.columns(trial), (self, groups))
+
+    def prefers_host(self, n_subjects: int) -> bool:
+        return n_subjects >= LARGE_TRIAL
 
     @property
     def reads_outcome(self) -> bool:
@@ -38,9 +40,9 @@ class OutcomeSummary(GroupedSummary):
 
 
 @lanes_last
-def _evaluate(outcome: tuple[AnyArray, AnyArray], shared: tuple[OutcomeSummary, Groups]) -> AnyArray:
+def _evaluate(columns: tuple[AnyArray, ...], shared: tuple[OutcomeSummary, Groups]) -> AnyArray:
     summary, groups = shared
-    return summary.evaluate(*outcome, groups)
+    return summary.evaluate(columns, groups)
 
 
 class KaplanMeier(OutcomeSummary):
@@ -51,8 +53,8 @@ class KaplanMeier(OutcomeSummary):
     def __init__(self, times: Any):
         self.times = time_points(times, "times")
 
-    def evaluate(self, time: AnyArray, event: AnyArray, groups: Groups) -> AnyArray:
-        table = LifeTable.of(time, event, groups)
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        table = LifeTable.of(columns[0], columns[1], groups)
         return table.xp.exp(table.log_survival_at(self.times, table.departed(self.times)))
 
     def axes(self) -> tuple[Axis, ...]:
@@ -67,8 +69,8 @@ class EventQuantiles(OutcomeSummary):
     def __init__(self, probabilities: Any = 0.5):
         self.probabilities = probability_points(probabilities)
 
-    def evaluate(self, time: AnyArray, event: AnyArray, groups: Groups) -> AnyArray:
-        return LifeTable.of(time, event, groups).quantiles(self.probabilities)
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        return LifeTable.of(columns[0], columns[1], groups).quantiles(self.probabilities)
 
     def axes(self) -> tuple[Axis, ...]:
         return (Axis("probability", tuple(self.probabilities.tolist())),)
@@ -82,8 +84,8 @@ class CumulativeCounts(OutcomeSummary):
     def __init__(self, times: Any):
         self.times = time_points(times, "times")
 
-    def evaluate(self, time: AnyArray, event: AnyArray, groups: Groups) -> AnyArray:
-        return _events_by(time, event, groups, self.times).astype(float)
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        return _events_by(columns, groups, self.times).astype(float)
 
     def axes(self) -> tuple[Axis, ...]:
         return (Axis("time", tuple(self.times.tolist())),)
@@ -97,8 +99,8 @@ class IntervalCounts(OutcomeSummary):
     def __init__(self, edges: Any):
         self.edges = interval_edges(edges)
 
-    def evaluate(self, time: AnyArray, event: AnyArray, groups: Groups) -> AnyArray:
-        counts = _events_by(time, event, groups, open_at_zero(self.edges))
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        counts = _events_by(columns, groups, open_at_zero(self.edges))
         return (counts[:, 1:] - counts[:, :-1]).astype(float)
 
     def axes(self) -> tuple[Axis, ...]:
@@ -110,6 +112,13 @@ def open_at_zero(edges: AnyArray) -> AnyArray:
     return namespace(edges).where(edges == 0, -1, edges)
 
 
-def _events_by(time: AnyArray, event: AnyArray, groups: Groups, times: AnyArray) -> AnyArray:
-    seen = (event != 0)[:, None] & (time[:, None] <= align(just_after(times)[None], time[:, None]))
-    return sum_within(seen.astype(np.int32), groups)
+def _events_by(columns: tuple[AnyArray, ...], groups: Groups, times: AnyArray) -> AnyArray:
+    time, event = columns
+
+    def count(limit: AnyArray) -> AnyArray:
+        return sum_within(event & (time <= limit), groups)
+
+    # One time after another, so that memory does not grow with their number.
+    limits = just_after(times)
+    counts = lax.map(count, limits) if is_traced(columns, groups, times) else np.stack([count(x) for x in limits])
+    return counts.swapaxes(0, 1)

@@ -6,11 +6,10 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 
 from jaxppc.core.arrays import AnyArray, is_traced, namespace, to_jax
 from jaxppc.core.groups import Groups
-from jaxppc.core.protocols import Axis, Summary
+from jaxppc.core.protocols import Axis, Summary, Unfinished
 from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
 
@@ -19,11 +18,58 @@ class GroupedSummary(Summary):
     """A summary that serves all strata in one pass, so that their number costs nothing."""
 
     @abc.abstractmethod
+    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
+        """What the summary needs of each subject."""
+
+    @abc.abstractmethod
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        """`[group, ...]`, in NumPy or JAX. Trailing axes of the columns, one for many replicates, stay as they are."""
+
+    @abc.abstractmethod
+    def prefers_host(self, n_subjects: int) -> bool:
+        """Whether a CPU runs `evaluate` faster in NumPy than compiled."""
+
     def within(self, trial: Trial, groups: Groups) -> AnyArray:
-        """`[group, ...]`."""
+        """`[group, ...]` for one trial."""
+        return self.evaluate(self.columns(trial), groups)
 
     def __call__(self, trial: Trial) -> AnyArray:
         return self.within(trial, Groups.single(trial.n_subjects))[0]
+
+    def prepare(self, observed: Trial) -> Summary:
+        return InGroups(self, Groups.single(observed.n_subjects), None, ())
+
+
+class InGroups(Summary):
+    """A `GroupedSummary` with its groups worked out. Without labels there is one group, and no axis for it."""
+
+    summary: GroupedSummary
+    groups: Groups
+    labels: tuple[str, ...] | None = eqx.field(static=True)
+    columns: tuple[str, ...] = eqx.field(static=True)
+
+    def __call__(self, trial: Trial) -> AnyArray:
+        return self._shaped(self.summary.within(trial, self.groups))
+
+    def begin(self, trial: Trial) -> AnyArray | Unfinished:
+        return Unfinished(self.summary.columns(trial)) if self.summary.prefers_host(trial.n_subjects) else self(trial)
+
+    def finish(self, columns: tuple[AnyArray, ...]) -> AnyArray:
+        return self._shaped(self.summary.evaluate(columns, self.groups))
+
+    @property
+    def reads_outcome(self) -> bool:
+        return self.summary.reads_outcome
+
+    @property
+    def fixed_columns(self) -> tuple[str, ...]:
+        return self.columns
+
+    def axes(self) -> tuple[Axis, ...]:
+        return (() if self.labels is None else (Axis("stratum", self.labels),)) + self.summary.axes()
+
+    def _shaped(self, values: AnyArray) -> AnyArray:
+        return values[0] if self.labels is None else values
 
 
 class _FunctionSummary(Summary):
@@ -57,33 +103,25 @@ class _ByStrata(Summary):
 
     def prepare(self, observed: Trial) -> Summary:
         strata = stratify(observed, self.strata)
-        sizes: tuple[int, ...] = ()
-        if not isinstance(self.summary, GroupedSummary):
-            if is_traced(strata):
-                raise ValueError(
-                    "by needs concrete strata for this summary. Close over the data, or over stratify(...)."
-                )
-            sizes = tuple(strata.sizes.tolist())
-        return Stratified(self.summary.prepare(observed), Groups.of(strata), strata.labels, strata.columns, sizes)
+        groups = Groups.of(strata)
+        if isinstance(self.summary, GroupedSummary):
+            return InGroups(self.summary, groups, strata.labels, strata.columns)
+        if is_traced(strata):
+            raise ValueError("by needs concrete strata for this summary. Close over the data, or over stratify(...).")
+        members = tuple(groups.subjects[slots] for slots in groups.slices())
+        return _EachStratum(self.summary, members, strata.labels, strata.columns)
 
 
-class Stratified(Summary):
-    """A summary with the subjects of each stratum worked out."""
+class _EachStratum(Summary):
+    """Any other summary, applied to one stratum after another."""
 
     summary: Summary
-    groups: Groups
+    members: tuple[AnyArray, ...]
     labels: tuple[str, ...] = eqx.field(static=True)
     columns: tuple[str, ...] = eqx.field(static=True)
-    sizes: tuple[int, ...] = eqx.field(static=True)  # Only a summary that runs stratum by stratum depends on them.
 
     def __call__(self, trial: Trial) -> AnyArray:
-        if isinstance(self.summary, GroupedSummary):
-            return self.summary.within(trial, self.groups)
-        stops = np.cumsum(self.sizes)
-        values = [
-            self.summary(trial.take(self.groups.subjects[stop - size : stop]))
-            for stop, size in zip(stops, self.sizes, strict=True)
-        ]
+        values = [self.summary(trial.take(rows)) for rows in self.members]
         if len({value.shape for value in values}) > 1:
             raise ValueError("A summary inside by must have the same shape in every stratum, whatever its size.")
         return namespace(values).stack(values)

@@ -31,7 +31,7 @@ def test_the_joint_tail_covers_all_summaries(trial):
     [
         (EVENTS, {"auc": lambda trial: trial["auc"].mean()}, "compared with itself"),
         (lambda key, trial: {"y": trial["auc"]}, {"km": ppc.KaplanMeier(5)}, "compared with itself"),
-        (ppc.FollowUp(10), {"km": ppc.KaplanMeier(5)}, "Put Events"),
+        (ppc.FollowUp(10), {"km": ppc.KaplanMeier(5)}, "no earlier step simulates"),
         (ppc.Exponential(1), {"km": ppc.KaplanMeier(5)}, r"use Events\(hazard\)"),
         (EVENTS, [ppc.KaplanMeier(5)], "summaries must be a dict"),
         (EVENTS, {"km": ppc.by(ppc.KaplanMeier(5), "event")}, "fixed by the design"),

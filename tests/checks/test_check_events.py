@@ -44,7 +44,9 @@ def test_it_equals_the_same_check_built_from_parts(trial, result):
     discrepancy = ppc.risk_discrepancy(TRUE, trial, HORIZONS, "arm")
     np.testing.assert_allclose(result["contrast"].observed, ppc.contrast(discrepancy), atol=1e-6)
     np.testing.assert_allclose(result["trend"].observed, ppc.trend(discrepancy, [60, 83, 97]), atol=1e-6)
-    np.testing.assert_allclose(result["ratio_trend"].observed, ppc.observed_over_expected(TRUE, trial, "arm").trend, 1e-4)
+    np.testing.assert_allclose(
+        result["ratio_trend"].observed, ppc.observed_over_expected(TRUE, trial, "arm").trend, 1e-4
+    )
 
 
 def test_column_names_and_containers_change_nothing(trial, result):
@@ -134,3 +136,16 @@ def test_bad_values(trial, column, value, message):
 def test_bad_arguments(trial, options, message):
     with pytest.raises(ValueError, match=message):
         run(trial, **options)
+
+
+def test_the_path_for_large_trials_gives_the_same_result(trial, monkeypatch):
+    # 0.3 is not a float32, and the events on it must still count by then.
+    data = trial.assign(time=np.ceil(trial["time"] / 5) / 10)
+    options = {"hazard": ppc.Weibull(1.3, 0.3), "visits": [0.1, 0.2, 0.3, 0.4, 0.5], "horizons": [0.1, 0.3]}
+    compiled = run(data, **options)
+    monkeypatch.setattr("jaxppc.summaries.events.LARGE_TRIAL", 1)
+    on_host = run(data, chunk_size=50, **options)
+    for name in compiled:
+        for field in ("mean", "lower", "upper"):
+            np.testing.assert_allclose(getattr(on_host[name], field), getattr(compiled[name], field), 1e-4, 1e-5)
+    np.testing.assert_array_equal(on_host["counts"].upper_tail, compiled["counts"].upper_tail)

@@ -69,14 +69,19 @@ def test_exposure_and_timing(examples):
     time = np.append(times_with(example["low"]["observed"]), times_with(example["high"]["observed"]))
     data = {"high": np.repeat([0, 1], 50), "time": time, "event": np.ones(100)}
     model = ppc.Events(ppc.Proportional(ppc.Exponential(0.1), {"high": np.log(2)}))
-    summaries = {"counts": ppc.by(ppc.IntervalCounts(EDGES), "high"), "by": ppc.by(ppc.CumulativeCounts([2, 5]), "high")}
+    summaries = {
+        "counts": ppc.by(ppc.IntervalCounts(EDGES), "high"),
+        "by": ppc.by(ppc.CumulativeCounts([2, 5]), "high"),
+    }
     result = ppc.check(model, data, summaries, REPLICATES)
     for row, name in enumerate(["low", "high"]):
         assert_cells(result["counts"], (row,), example[name]["intervals"])
         assert_cells(result["by"], (row,), example[name]["cumulative"])
     joint = example["joint_six_cells"]
     assert_share(result["counts"].joint_tail, joint["erl_limit"]["p"])
-    assert_share(ppc.check(model, data, summaries, REPLICATES, joint="max_z")["counts"].joint_tail, joint["max_abs_z"]["p"])
+    assert_share(
+        ppc.check(model, data, summaries, REPLICATES, joint="max_z")["counts"].joint_tail, joint["max_abs_z"]["p"]
+    )
 
 
 def test_a_summary_of_ones_own_gives_the_pearson_tail(examples):

@@ -33,7 +33,9 @@ def test_pointwise_statistics_agree_with_numpy():
     replicates = np.random.default_rng(0).gamma(2, size=(500, 2, 3))
     observed = replicates[7] + 0.5
     result = ppc.compare(observed, replicates, level=0.9)
-    np.testing.assert_allclose([result.lower, result.median, result.upper], np.quantile(replicates, [0.05, 0.5, 0.95], 0))
+    np.testing.assert_allclose(
+        [result.lower, result.median, result.upper], np.quantile(replicates, [0.05, 0.5, 0.95], 0)
+    )
     np.testing.assert_allclose(result.z, (observed - replicates.mean(0)) / replicates.std(0, ddof=1))
     np.testing.assert_allclose(result.upper_tail, (replicates >= observed).mean(0))
     np.testing.assert_allclose(result.lower_tail, (replicates <= observed).mean(0))

@@ -21,6 +21,7 @@ def test_sort_agrees_with_numpy(sizes, lanes):
     groups, values, parts = layout(sizes, lanes)
     expected = np.concatenate([np.sort(part, axis=0) for part in parts])
     np.testing.assert_array_equal(jax.jit(sort_within)(values, groups), expected)
+    np.testing.assert_array_equal(sort_within(values, groups), expected)
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["host", "compiled"])

@@ -58,7 +58,9 @@ def test_parameters_can_be_vmapped(trial):
 
 def test_event_times_have_a_pathwise_gradient():
     def mean_time(rate):
-        return ppc.simulate(ppc.Events(ppc.Exponential(rate)), {"id": range(9)}, {"t": lambda t: t["time"]}, 50)["t"].mean()
+        return ppc.simulate(ppc.Events(ppc.Exponential(rate)), {"id": range(9)}, {"t": lambda t: t["time"]}, 50)[
+            "t"
+        ].mean()
 
     np.testing.assert_allclose(jax.grad(mean_time)(0.5), -mean_time(0.5) / 0.5, rtol=1e-5)
 
@@ -77,8 +79,10 @@ def test_new_values_keys_and_replicate_counts_compile_nothing(trial, compilation
 
 
 def test_the_engine_lowers_for_cuda_without_host_callbacks(trial):
-    experiment = Experiment.of(ppc.chain(model(), ppc.ObservedCensoring("arm")), ppc.as_trial(trial), SUMMARIES, is_check=True)
-    chunk = jax.jit(lambda job, words: run_chunk(job, words, 0, 2, capacity=2, lanes=2048))
+    experiment = Experiment.of(
+        ppc.chain(model(), ppc.ObservedCensoring("arm")), ppc.as_trial(trial), SUMMARIES, is_check=True
+    )
+    chunk = jax.jit(lambda job, words: run_chunk(job, words, 0, 2, capacity=2, lanes=2048, on_cpu=False))
     program = chunk.trace(experiment, key_words(0)).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.sort" in program
     assert not re.search("callback|infeed|outfeed|stablehlo.send|stablehlo.recv", program)
@@ -99,7 +103,7 @@ def test_one_failed_subject_in_one_replicate_is_an_error():
 
 
 def test_a_request_too_large_to_store_is_refused(trial):
-    with pytest.raises(ValueError, match="exceed the limit.*Use at most"):
+    with pytest.raises(ValueError, match=r"exceed the limit.*Use at most"):
         ppc.simulate(model(), trial, SUMMARIES, 10**9)
 
 

@@ -32,7 +32,10 @@ FAMILIES = {
     "gamma positive": (ppc.GeneralizedGamma(1, 0.8, 0.6), prentice(1, 0.8, 0.6)),
     "gamma negative": (ppc.GeneralizedGamma(1, 4, -0.9), prentice(1, 4, -0.9)),
     "gamma at zero": (ppc.GeneralizedGamma(1, 1.2, 0), from_law(stats.lognorm(1.2, scale=np.e))),
-    "piecewise": (ppc.PiecewiseConstant([2, 6], [0.1, 0.5, 0.2]), lambda t: np.interp(t, [0, 2, 6, 26], [0, 0.2, 2.2, 6.2])),
+    "piecewise": (
+        ppc.PiecewiseConstant([2, 6], [0.1, 0.5, 0.2]),
+        lambda t: np.interp(t, [0, 2, 6, 26], [0, 0.2, 2.2, 6.2]),
+    ),
     "proportional": (ppc.Proportional(ppc.Weibull(2, 9), {"x": 0.5}), lambda t: (t / 9) ** 2 * np.exp(0.35)),
     "accelerated": (
         ppc.Accelerated(ppc.LogLogistic(2, 3), {"x": 0.5}),

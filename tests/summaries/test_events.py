@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from lifelines import KaplanMeierFitter
+from lifelines.utils import qth_survival_time
 
 import jaxppc as ppc
 
@@ -19,7 +20,7 @@ def model(hazard):
 
 
 @pytest.mark.parametrize("double", [False, True])
-@pytest.mark.parametrize("sizes", [[1, 37, 12], [9000, 3, 1500]], ids=["small", "large"])
+@pytest.mark.parametrize("sizes", [[1, 37, 12], [32000, 3, 1500]], ids=["small", "large"])
 def test_each_replicate_is_summarised_as_lifelines_would(sizes, double):
     arm = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], sizes))
     summaries = {
@@ -37,13 +38,13 @@ def test_each_replicate_is_summarised_as_lifelines_would(sizes, double):
         time, event = (values[name][replicate, arm == stratum] for name in ("time", "event"))
         ours = {name: value[replicate, stratum] for name, value in values.items()}
         fitted = KaplanMeierFitter().fit(time, event)
-        survival = fitted.predict(TIMES).to_numpy()
+        survival = fitted.survival_function_at_times(TIMES).to_numpy()
         survival = np.where((time.max() < TIMES) & (survival > 0), np.nan, survival)
         np.testing.assert_allclose(ours["km"], survival, rtol=1e-5)
         cumulative = [event[time <= limit].sum() for limit in TIMES]
         assert ours["cumulative"].tolist() == cumulative
         assert ours["intervals"].tolist() == np.diff([0, *cumulative[1:]]).tolist()
-        assert ours["quantile"] == fitted.percentile(1 - 0.4321)
+        assert ours["quantile"] == qth_survival_time(1 - 0.4321, fitted.survival_function_)
         assert ours["longest"] == time.max()
 
 
@@ -52,7 +53,7 @@ def test_the_gradient_of_a_count_raises_and_names_the_alternative():
         events = ppc.Events(ppc.Exponential(rate))
         return ppc.simulate(events, {"id": range(9)}, {"n": ppc.CumulativeCounts(2)}, 5)["n"].mean()
 
-    with pytest.raises(ValueError, match="silent zero.*expected_counts"):
+    with pytest.raises(ValueError, match=r"silent zero.*expected_counts"):
         jax.grad(count)(0.1)
 
 

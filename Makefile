@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench study install-check
+
+demo: $(VENV)/.package
+	$(BIN)/jaxppc demo
+
+test: $(VENV)/.tools
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.tools
+	$(BIN)/python benchmarks/km.py
+
+study: $(VENV)/.tools
+	$(BIN)/python benchmarks/study.py
+
+# Run the demo outside the checkout, installed from a wheel and then from the last commit.
+install-check:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(PYTHON) -m venv "$$work/env"; cd "$$work"; \
+	env/bin/pip wheel -q --no-deps "$(CURDIR)"; \
+	for source in jaxppc-*.whl "git+file://$(CURDIR)"; do \
+		env/bin/pip install -q "$$source"; env/bin/jaxppc demo | tail -n 1; \
+		test -s jaxppc-demo.html; rm jaxppc-demo.html; env/bin/pip uninstall -qy jaxppc; \
+	done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[test,lint]'
+	touch $@ $(VENV)/.package

@@ -1,0 +1,50 @@
+"""The code in the docs and the examples runs, and the reference pages keep up with the package."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import jaxppc as ppc
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if "```python" in text])
+def test_code_runs_and_prints_what_the_page_shows(name, capsys):
+    scope = {"__name__": "docs"}
+    for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[name], re.DOTALL):
+        exec(compile(code, name, "exec"), scope)
+        assert " ".join(shown.split()) in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_reference_lists_every_public_name():
+    assert [name for name in ppc.__all__ if not re.search(rf"`{name}[(`]", PAGES["api.md"])] == []
+
+
+def test_the_validation_page_names_real_tests():
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/**/*.py"))
+    named = re.findall(r"`(test_\w+)`", PAGES["validation.md"])
+    assert named
+    assert [name for name in named if f"def {name}(" not in source] == []
+
+
+def test_the_gbsg2_example_shows_the_early_timing_error():
+    example = runpy.run_path(str(ROOT / "examples" / "gbsg2.py"))
+    result, fit, trial = example["result"], example["fit"], example["trial"]
+    predicted = 1 - fit.predict_survival_function(trial, result.horizons).mean(axis=1)
+    assert result.predicted_risk[0] == pytest.approx(predicted.to_numpy())
+    counts = result.counts.query("stratum == 'all'").set_index("interval")
+    assert counts.loc["(0, 0.5]", "observed"] < counts.loc["(0, 0.5]", "lower"]
+    assert counts.loc["(1, 2]", "observed"] > counts.loc["(1, 2]", "upper"]
+    assert result.joint_tail < 0.05
