@@ -48,3 +48,20 @@ def test_the_gbsg2_example_shows_the_early_timing_error():
     assert counts.loc["(0, 0.5]", "observed"] < counts.loc["(0, 0.5]", "lower"]
     assert counts.loc["(1, 2]", "observed"] > counts.loc["(1, 2]", "upper"]
     assert result.joint_tail < 0.05
+
+
+def test_the_diffrax_example_finds_the_early_fall():
+    change = runpy.run_path(str(ROOT / "examples" / "pkpd.py"))["result"]["Change (%)"]
+    assert not change.joint_outside[0].any()
+    assert change.joint_outside[2, 3]
+    assert change.z[2, 3] > 0
+
+
+def test_the_numpyro_example_finds_the_lower_tail_by_both_routes():
+    example = runpy.run_path(str(ROOT / "examples" / "actg175.py"))
+    ready_made, streamed = example["result"], example["streamed"]
+    assert not ready_made["Mean"].joint_outside.any()
+    assert (ready_made["Quantiles"].observed[0] < ready_made["Quantiles"].joint_lower[0]).all()
+    for name, comparison in ready_made.items():
+        assert (abs(comparison.mean - streamed[name].mean) < 0.15 * comparison.sd).all()
+        assert comparison.sd == pytest.approx(streamed[name].sd, rel=0.1)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import AnyArray, align, as_floats, to_jax
+from jaxppc.core.arrays import AnyArray, align, as_floats, namespace, to_jax
+from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import with_outcome
 from jaxppc.core.strata import By, stratify
-from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.table import LifeTable
 from jaxppc.hazards.base import Hazard
@@ -30,7 +31,9 @@ def risk_discrepancy(
     outcome = with_outcome(trial, time, event)
     table = LifeTable.of(outcome["time"], outcome["event"], groups, also=horizons)
     observed = -table.xp.expm1(table.log_survival_at(horizons, table.departed(horizons)))
-    return to_jax(observed - mean_risk(hazard, trial, horizons, groups))
+    predicted = mean_risk(hazard, trial, horizons, groups)
+    # An undefined cell is a constant, so that masking it later leaves no NaN in a gradient.
+    return to_jax(namespace(observed, predicted).where(observed == observed, observed - predicted, np.nan))
 
 
 def mean_risk(hazard: Hazard, trial: Trial, horizons: AnyArray, groups: Groups) -> AnyArray:

@@ -3,21 +3,25 @@
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxppc.calibration.discrepancy import centred_ranks
 from jaxppc.core.arrays import AnyArray, as_floats, divide, is_traced, namespace, safe_sqrt, to_jax
+from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
-from jaxppc.core.outcome import with_outcome
+from jaxppc.core.outcome import just_after, with_outcome
 from jaxppc.core.strata import By, stratify
-from jaxppc.core.trial import Trial, as_trial
-from jaxppc.core.validation import require_rows
+from jaxppc.core.trial import Trial
+from jaxppc.core.validation import require_rows, time_points
+from jaxppc.estimators.estimate import Estimate
 from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.numerics import exp_remainder
 from jaxppc.hazards.predictions import own_values
 
 
-class EventRatio(eqx.Module):
+class EventRatio(Estimate):
     """Observed and expected events.
 
     Attributes:
@@ -34,20 +38,21 @@ class EventRatio(eqx.Module):
 
 
 def observed_over_expected(
-    hazard: Hazard, data: Any, by: By = None, *, time: str = "time", event: str = "event"
+    hazard: Hazard, data: Any, by: By = None, *, time: str = "time", event: str = "event", visits: Any = None
 ) -> EventRatio:
     """Events against the cumulative hazard that was at risk, in each stratum, and their trend across strata."""
     trial = as_trial(data)
     require_hazard(hazard).validate(trial)
     outcome, groups = with_outcome(trial, time, event), Groups.of(stratify(trial, by))
+    visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
     observed = sum_within(outcome["event"].astype(float), groups)
-    expected = sum_within(hazard_at_exit(hazard, trial, outcome["time"]), groups)
+    expected = sum_within(hazard_at_risk(hazard, outcome, visits), groups)
     return to_jax(EventRatio(observed, expected, divide(observed, expected), ratio_trend(observed, expected)))
 
 
-def hazard_at_exit(hazard: Hazard, trial: Trial, time: AnyArray) -> AnyArray:
-    """`[subject]`, H at each subject's own time."""
-    cumulative = _at_exit(hazard, trial, time)
+def hazard_at_risk(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> AnyArray:
+    """`[subject]`, H at each subject's own time. For an event found at a visit, its mean since the visit before."""
+    cumulative = _at_exit(hazard, trial, visits)
     if is_traced(cumulative):
         return cumulative
     cumulative = as_floats(cumulative, "The cumulative hazard")
@@ -56,8 +61,16 @@ def hazard_at_exit(hazard: Hazard, trial: Trial, time: AnyArray) -> AnyArray:
 
 
 @eqx.filter_jit
-def _at_exit(hazard: Hazard, trial: Trial, time: AnyArray) -> Array:
-    return own_values(hazard.cumulative, trial, time)
+def _at_exit(hazard: Hazard, trial: Trial, visits: Array | None) -> Array:
+    time = jnp.asarray(trial["time"], float)
+    if visits is None:
+        return own_values(hazard.cumulative, trial, time)
+    passed, visits = jnp.searchsorted(visits, just_after(time), side="right"), jnp.append(0, visits)
+    last, before = (own_values(hazard.cumulative, trial, visits[jnp.maximum(k, 0)]) for k in (passed, passed - 1))
+    rise = last - before
+    # The mean of a standard exponential value, given that it is below `rise`.
+    since = rise * exp_remainder(jnp.minimum(rise, 40), 2) / exp_remainder(jnp.minimum(rise, 40), 1)
+    return jnp.where(trial["event"], before + jnp.minimum(since, 1), last)
 
 
 def ratio_trend(observed: AnyArray, expected: AnyArray) -> AnyArray:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxppc.calibration.ratio import hazard_at_exit
+from jaxppc.calibration.ratio import hazard_at_risk
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.estimators.table import LifeTable
-from jaxppc.hazards.base import Hazard
+from jaxppc.simulation.events import Events
 from jaxppc.summaries.events import OutcomeSummary, open_at_zero
 
 
@@ -28,13 +28,13 @@ class Profile(NamedTuple):
 class EventProfile(OutcomeSummary):
     """`[k]`: the parts of a `Profile`, side by side."""
 
-    hazard: Hazard
+    events: Events
     horizons: AnyArray
     times: AnyArray
     edges: AnyArray
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        return (*super().columns(trial), hazard_at_exit(self.hazard, trial, trial["time"]))
+        return (*super().columns(trial), hazard_at_risk(self.events.hazard, trial, self.events.visits))
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         time, event, cumulative = columns

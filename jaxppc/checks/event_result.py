@@ -8,14 +8,11 @@ import pandas as pd
 
 from jaxppc.checks.findings import Wording, listed, undefined_cells
 from jaxppc.checks.result import CheckResult
-from jaxppc.comparison.result import show
+from jaxppc.comparison.result import FEW, show, show_notes, show_range
 from jaxppc.core.arrays import divide
 from jaxppc.core.strata import Strata
 from jaxppc.estimators.curves import greenwood
 from jaxppc.estimators.table import LifeTable
-
-THIN = 10
-"""A risk set of fewer subjects than this is marked as thin."""
 
 _MORE, _FEWER = "more events than predicted", "fewer events than predicted"
 _WORDING = {
@@ -77,7 +74,7 @@ class EventResult(CheckResult):
             predicted=self.predicted_risk.ravel(),
             discrepancy=frame["observed"] - self.predicted_risk.ravel(),
             se=(np.exp(log_survival) * log_se).ravel(),
-            thin=at_risk.ravel() < THIN,
+            thin=at_risk.ravel() < FEW,
         )
         leading = ["stratum", "horizon", "n", "at_risk", "observed", "predicted", "discrepancy", "lower", "upper"]
         return frame[[*leading, "se", "defined", "thin", "outside", "joint_outside"]]
@@ -87,7 +84,7 @@ class EventResult(CheckResult):
         """Observed against expected events, for each stratum and interval. `at_risk` is at the interval's start."""
         at_risk = self.life_table.at_risk(self.edges[:-1]).ravel()
         frame = self["counts"].to_frame()
-        frame = frame.assign(at_risk=at_risk, expected=self.expected_counts.ravel(), thin=at_risk < THIN)
+        frame = frame.assign(at_risk=at_risk, expected=self.expected_counts.ravel(), thin=at_risk < FEW)
         leading = ["stratum", "interval", "at_risk", "observed", "expected", "lower", "upper"]
         return frame[[*leading, "thin", "outside", "joint_outside"]]
 
@@ -123,13 +120,14 @@ class EventResult(CheckResult):
         return super().findings() + self._reading_of_trends()
 
     def cautions(self) -> list[str]:
-        cautions = []
+        cautions = list(self.design_cautions)
         thin = self.calibration.query("thin").groupby("stratum", sort=False).first()
         if len(thin):
             places = [f"“{row.Index}” from time {show(row.horizon)} ({row.at_risk})" for row in thin.itertuples()]
-            cautions.append(f"Thin risk sets, of fewer than {THIN} subjects, resolve little: {listed(places)}.")
+            cautions.append(f"Thin risk sets, of fewer than {FEW} subjects, resolve little: {listed(places)}.")
         if undefined := undefined_cells("Risk", self["risk"]):
             cautions.append(f"{undefined} Nothing is estimated past the last follow-up.")
+        cautions += self._censoring_cautions()
         event_times = self.life_table.time[: self.settings.subjects][self.life_table.event[: self.settings.subjects]]
         if len(event_times) == 0:
             cautions.append("The trial has no events, so it can show only that the model predicts too many.")
@@ -146,7 +144,7 @@ class EventResult(CheckResult):
         return cautions
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        band = f"{100 * self.settings.level:g}% of replicates"
+        band = f"{100 * self.settings.level:g}% pointwise"
         risk, counts, totals = self.calibration, self.counts, self.totals
         risk_table = (
             risk[["stratum", "horizon", "at_risk"]]
@@ -154,27 +152,55 @@ class EventResult(CheckResult):
             .assign(
                 **{name: risk[name].map(_risk) for name in ("observed", "se", "predicted")},
                 D=risk["discrepancy"].map(lambda value: _risk(value, "+")),
-                **{band: _range(*(risk[end].where(risk["observed"].notna()).map(_risk) for end in ("lower", "upper")))},
-                note=_notes(risk),
+                **{
+                    band: show_range(
+                        *(risk[end].where(risk["observed"].notna()).map(_risk) for end in ("lower", "upper"))
+                    )
+                },
+                note=show_notes(risk, "thin"),
             )
         )
         counts_table = (
             counts[["stratum", "interval", "at_risk", "observed", "expected"]]
             .map(show)
-            .assign(**{band: _range(counts["lower"].map(show), counts["upper"].map(show))}, note=_notes(counts))
+            .assign(
+                **{band: show_range(counts["lower"].map(show), counts["upper"].map(show))},
+                note=show_notes(counts, "thin"),
+            )
         )
         medians = totals.filter(like="median").map(lambda time: "not reached" if time == np.inf else show(time))
         totals_table = (
             totals[["stratum", "n", "events", "expected", "ratio"]]
             .map(show)
-            .assign(median=medians["median"], **{band: _range(medians["median_lower"], medians["median_upper"])})
+            .assign(median=medians["median"], **{band: show_range(medians["median_lower"], medians["median_upper"])})
         )
         tables = {
             "Risk at each horizon": risk_table,
             "Events per interval": counts_table,
             "Whole follow-up": totals_table,
         }
-        return {name: table.rename(columns={"at_risk": "at risk"}) for name, table in tables.items()} | super().tables()
+        return {name: table.rename(columns={"at_risk": "at risk"}) for name, table in tables.items()}
+
+    def _censoring_cautions(self) -> list[str]:
+        cautions, table, risk = [], self.life_table, self["risk"]
+        ends_in_event = table.event[table.groups.starts + table.groups.sizes - 1]
+        is_cut_short = (
+            ends_in_event & (table.last_time[:, 0] < self.horizons[-1]) & (risk.defined[:, -1] < risk.replicates)
+        )
+        if is_cut_short.any():
+            cautions.append(
+                f"Follow-up in {listed([f'“{self.labels[k]}”' for k in np.flatnonzero(is_cut_short)])} ends with an "
+                "event, before the last horizon. If the study ran longer, say so with ObservedCensoring(end=...)."
+            )
+        # Under independent censoring the replicates' estimate is centred on the prediction.
+        bias = np.abs(risk.mean - self.predicted_risk)
+        noise = np.maximum(risk.sd * (0.5 + 4 / np.sqrt(risk.replicates)), 0.01)
+        if (is_biased := ((bias > noise) & (risk.defined == risk.replicates)).any(axis=1)).any():
+            cautions.append(
+                f"In {listed([f'“{self.labels[k]}”' for k in np.flatnonzero(is_biased)])}, D is not centred on zero "
+                "even under the model, as happens when censoring is related to risk. Judge D by its band."
+            )
+        return cautions
 
     def _reading_of_trends(self) -> list[str]:
         if "ratio_trend" not in self:
@@ -198,12 +224,3 @@ def _risk(value: float, sign: str = "") -> str:
     if np.isnan(value):
         return show(value)
     return f"{value:{sign}.3f}" if value == 0 or abs(value) >= 5e-4 else f"{value:{sign}.0e}"
-
-
-def _range(lower: pd.Series, upper: pd.Series) -> pd.Series:
-    return (lower + " to " + upper).where(lower != upper, lower)
-
-
-def _notes(frame: pd.DataFrame) -> list[str]:
-    outside = np.select([frame["joint_outside"], frame["outside"]], ["outside simultaneous", "outside pointwise"], "")
-    return [", ".join(filter(None, (note, "thin" * thin))) for note, thin in zip(outside, frame["thin"], strict=True)]

@@ -1,6 +1,5 @@
 """The whole time-to-event check in one call."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +10,25 @@ from jaxppc.calibration.discrepancy import contrast, mean_risk, trend
 from jaxppc.calibration.ratio import ratio_trend
 from jaxppc.checks.event_profile import EventProfile, Profile
 from jaxppc.checks.event_result import EventResult
+from jaxppc.checks.event_times import curve_times, recording_times, round_times
 from jaxppc.checks.experiment import Experiment
+from jaxppc.checks.mismatches import design_cautions
 from jaxppc.checks.settings import Settings
 from jaxppc.comparison.compare import Replicated, compare_all, require_settings
 from jaxppc.comparison.joint import JointRule
+from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import with_outcome
 from jaxppc.core.protocols import Axis
 from jaxppc.core.strata import ALL, By, Strata, stratify
-from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges, time_points
 from jaxppc.estimators.table import LifeTable
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.simulation.expected import event_model, seen_probabilities
-from jaxppc.simulation.observed_censoring import ObservedCensoring
 from jaxppc.summaries.events import IntervalCounts
 from jaxppc.summaries.grouping import InGroups
-
-_CURVE_POINTS = 50
 
 
 def check_events(
@@ -60,41 +59,54 @@ def check_events(
             round times within the follow-up.
         by: the strata, as in `stratify`. Every summary has a row for all subjects, then one for each stratum.
         replicates, key, chunk_size: as in `simulate`.
-        edges: the intervals in which events are counted. By default, 0 and the horizons.
+        edges: the intervals in which events are counted. By default 0, the horizons and, unless you chose those,
+            the last follow-up.
         times: the points of the survival curve. By default 50, evenly spaced up to the last follow-up.
-        censoring: `FollowUp`, `Dropout`, `ObservedCensoring` or a `chain` of these. By default `ObservedCensoring(by)`.
-        visits: the scheduled times at which events are found, if they are not seen as they happen.
+        censoring: `FollowUp`, `Dropout`, `ObservedCensoring` or a `chain` of these. By default `ObservedCensoring()`.
+        visits: the scheduled times at which events are found, if they are not seen as they happen. By default, none,
+            unless times are whole days or the like and many events tie. `False` never rounds.
         level, joint: as in `compare`.
     """
     require_settings(replicates, level, joint)
     trial = as_trial(data)
     strata = stratify(trial, by)
     trial = _with_outcome_columns(require_hazard(hazard), trial, time, event, strata)
+    horizons, times = (
+        None if x is None else _points(x, name) for x, name in ((horizons, "horizons"), (times, "times"))
+    )
+    edges = None if edges is None else interval_edges(edges)
     last = trial["time"].max() or 1.0
-    horizons = _round_times(last) if horizons is None else _points(horizons, "horizons")
-    times = np.linspace(0, last, _CURVE_POINTS + 1)[1:] if times is None else _points(times, "times")
-    edges = interval_edges(np.union1d(0, horizons) if edges is None else edges)
-    model = event_model(hazard, ObservedCensoring(strata) if censoring is None else censoring, visits, trial)
+    if visits is None and np.any(~trial["event"] & ((censoring is None) | (trial["time"] == last))):
+        visits = recording_times(trial["time"], trial["event"], [x for x in (horizons, times, edges) if x is not None])
+    model = event_model(hazard, censoring, None if visits is False else visits, trial, strata)
     steps: tuple[Any, ...] = model.steps
     for step in steps:
         step.require_consistent(trial)
+    visits = steps[0].visits
+    times = curve_times(last, visits) if times is None else times
+    counted_to = [last] if horizons is None or horizons[-1] == 0 else []
+    horizons = round_times(last, visits) if horizons is None else horizons
+    edges = np.unique([0, *horizons, *counted_to]) if edges is None else edges
 
     groups = Groups.of(strata, with_all=True)
     with jax.enable_x64(True):
         predicted = mean_risk(hazard, trial, steps[0].seen_by(horizons), groups)
         expected = sum_within(seen_probabilities(model, trial, edges), groups)
-    profile = EventProfile(hazard, horizons, times, edges)
-    experiment = Experiment(model, trial, (InGroups(profile, groups, (), strata.columns),), ("events",), is_check=True)
+    profile = EventProfile(steps[0], horizons, times, edges)
+    experiment = Experiment.of(model, trial, {"events": InGroups(profile, (), strata.columns, groups)}, is_check=True)
     observed, twin, simulated = map(profile.split, experiment.replicate(key, replicates, chunk_size)["events"][:3])
     summaries = {
         name: Replicated(derive(observed), derive(twin), derive(simulated), axes)
-        for name, (derive, axes) in _summaries(strata, predicted, horizons, times, edges).items()
+        for name, (derive, axes) in _summaries(
+            strata, predicted, horizons, times, IntervalCounts(edges).axes(trial)[0], edges
+        ).items()
     }
     comparisons, joint_tail = compare_all(summaries, level, joint)
     return EventResult(
         comparisons,
         float(joint_tail),
         Settings.of(experiment, key, replicates, level, joint),
+        design_cautions(experiment),
         strata=strata,
         life_table=LifeTable.of(trial["time"], trial["event"], groups),
         predicted_risk=predicted,
@@ -107,7 +119,7 @@ def check_events(
 
 
 def _summaries(
-    strata: Strata, predicted: np.ndarray, horizons: np.ndarray, times: np.ndarray, edges: np.ndarray
+    strata: Strata, predicted: np.ndarray, horizons: np.ndarray, times: np.ndarray, intervals: Axis, edges: np.ndarray
 ) -> dict[str, tuple[Callable[[Profile], np.ndarray], tuple[Axis, ...]]]:
     """How each summary follows from a profile, and its axes."""
     rows = Axis("stratum", (ALL, *strata.labels) if strata.columns else (ALL,))
@@ -115,7 +127,7 @@ def _summaries(
     summaries: dict[str, tuple[Callable[[Profile], np.ndarray], tuple[Axis, ...]]] = {
         "risk": (lambda p: p.risk, (rows, at_horizons)),
         "survival": (lambda p: p.survival, (rows, Axis("time", tuple(times.tolist())))),
-        "counts": (lambda p: np.diff(p.events_by_edge), (rows, *IntervalCounts(edges).axes())),
+        "counts": (lambda p: np.diff(p.events_by_edge), (rows, intervals)),
         "cumulative_counts": (lambda p: p.events_by_edge[..., 1:], (rows, Axis("time", tuple(edges[1:].tolist())))),
         "median": (lambda p: p.median[..., 0], (rows,)),
     }
@@ -156,11 +168,3 @@ def _with_outcome_columns(hazard: Hazard, trial: Trial, time: str, event: str, s
 
 def _points(values: Any, name: str) -> np.ndarray:
     return time_points(values, name, increasing=True, finite=True)
-
-
-def _round_times(last: float) -> np.ndarray:
-    """Two to four round times, short of the last follow-up, where few are at risk."""
-    reach = 0.8 * last
-    magnitude = 10.0 ** math.floor(math.log10(reach / 4))
-    step = next(factor * magnitude for factor in (1, 2, 5, 10) if reach / (factor * magnitude) < 5)
-    return np.array([float(f"{step * k:.3g}") for k in range(1, int(reach / step + 1e-9) + 1)])

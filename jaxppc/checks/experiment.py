@@ -7,17 +7,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import key_words
-from jaxppc.core.protocols import Summary, Unfinished
-from jaxppc.core.trial import Trial
+from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished
+from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.engine.driver import run
 from jaxppc.engine.program import OBSERVED, Job
-from jaxppc.simulation.chain import Chain, chain
-from jaxppc.summaries.grouping import as_summary
+from jaxppc.simulation.chain import Chain
+from jaxppc.simulation.events import Events
+from jaxppc.simulation.missing import analysed, with_missing
+from jaxppc.summaries.grouping import FunctionSummary, as_summary
 
 
 class Experiment(Job):
@@ -27,34 +29,53 @@ class Experiment(Job):
     trial: Trial
     summaries: tuple[Summary, ...]
     names: tuple[str, ...] = eqx.field(static=True)
+    incomplete: tuple[str, ...] = eqx.field(static=True)  # The observed columns that may have missing values.
     is_check: bool = eqx.field(static=True)
 
     @staticmethod
-    def of(model: Any, trial: Trial, summaries: Mapping[str, Any], *, is_check: bool) -> "Experiment":
+    def of(model: Chain, trial: Trial, summaries: Mapping[str, Any], *, is_check: bool) -> "Experiment":
+        """Join a prepared model to a trial, and prepare the summaries."""
         if not isinstance(summaries, Mapping) or not summaries:
             raise ValueError("summaries must be a dict from names to summaries, such as {'km': KaplanMeier(times)}.")
         prepared = tuple(as_summary(summary).prepare(trial) for summary in summaries.values())
-        return Experiment(chain(model).prepare(trial), trial, prepared, tuple(summaries), is_check)
+        incomplete = tuple(name for name in trial if _may_be_missing(trial, name))
+        return Experiment(model, trial, prepared, tuple(summaries), incomplete, is_check)
 
     @property
     def size(self) -> int:
         return max(column.size for column in self.trial.values())
 
-    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray, on_cpu: bool) -> tuple[list[Any], dict[str, Array]]:
-        columns, failures = self.model.run(key, self.trial)
+    @property
+    def has_events(self) -> bool:
+        """Whether the columns "time" and "event" are a right-censored outcome."""
+        simulates_events = any(isinstance(step, Events) for step in self.model.parts())
+        reads_outcome = any(summary.statistic.reads_outcome for summary in self.summaries)
+        return reads_outcome or (simulates_events and "time" in self.trial and "event" in self.trial)
+
+    def __call__(self, key: PRNGKeyArray, index: AnyArray, on_cpu: bool) -> tuple[list[Any], Failures]:
+        columns, failures = self.model.run(key, self.trial, jnp.maximum(index, 0), set())
+        if not is_traced(key) and any(np.any(struck) for struck in failures.values()):
+            return [], failures
+        self._require_observed_design(columns)
+        columns = with_missing(columns, self.trial, self.incomplete)
         if self.is_check:
-            columns = {name: self._or_observed(name, column, is_observed) for name, column in columns.items()}
-        replicate = self.trial.with_columns(columns)
+            columns |= {x: jnp.where(index == OBSERVED, self.trial[x], columns[x]) for x in columns if x in self.trial}
+        replicate = analysed(self.trial.with_columns(columns))
         values = []
         for name, summary in zip(self.names, self.summaries, strict=True):
-            reads: set[str] = set()
-            value = (summary.begin if on_cpu else summary)(replicate.recording(reads))
-            values.append(value if isinstance(value, Unfinished) else jnp.asarray(value, dtype=float))
-            self._require_simulated(name, summary, reads, set(columns))
+            failures |= summary.statistic.failures(replicate)
+            if is_traced(key):
+                reads: set[str] = set()
+                value = (summary.begin if on_cpu else summary)(replicate.recording(reads))
+                values.append(value if isinstance(value, Unfinished) else jnp.asarray(value, dtype=float))
+                self._require_simulated(name, summary, reads, set(columns))
         return values, failures
 
     def finish(self, position: int, columns: tuple[np.ndarray, ...]) -> np.ndarray:
         return self.summaries[position].finish(columns)
+
+    def name_subject(self, row: int) -> str:
+        return self.trial.name_subject(row)
 
     def replicate(self, key: Any, replicates: int, chunk_size: int | None) -> dict[str, Replicated]:
         """Each summary of the observed trial and of the replicates."""
@@ -62,22 +83,34 @@ class Experiment(Job):
         if is_traced(self, words, jnp.zeros(())):
             raise ValueError("A check cannot run under jit, vmap or grad. Use simulate and compare there.")
         with jax.enable_x64(True):
-            observed = [np.asarray(summary(self.trial), dtype=float) for summary in self.summaries]
+            trial = analysed(self.trial)
+            observed = [
+                _observe(name, summary, trial) for name, summary in zip(self.names, self.summaries, strict=True)
+            ]
         results = run(self, words, range(OBSERVED, replicates), chunk_size)
         return {
-            name: Replicated(value, np.asarray(result[0]), result[1:], summary.axes())
-            for name, summary, value, result in zip(self.names, self.summaries, observed, results, strict=True)
+            name: Replicated(value, np.asarray(result[0]), result[1:], axes, sizes)
+            for name, (value, axes, sizes), result in zip(self.names, observed, results, strict=True)
         }
 
-    def _or_observed(self, name: str, column: Array, is_observed: AnyArray) -> Array:
-        if name not in self.trial:
-            return column
-        if self.trial[name].shape != column.shape:
-            raise ValueError(
-                f"The model writes column {name!r} with shape {column.shape}, but the observed one has shape "
-                f"{self.trial[name].shape}. Replicates must have the observed trial's design."
-            )
-        return jnp.where(is_observed, self.trial[name], column)
+    def _require_observed_design(self, columns: Columns) -> None:
+        for name, column in columns.items():
+            if name not in self.trial or name == DROPPED_OUT:
+                continue
+            shape = self.trial[name].shape
+            if shape != column.shape and (self.is_check or name in self.incomplete):
+                never_varies = len(shape) < column.ndim and self.trial.design.id is not None
+                raise ValueError(
+                    f"The model writes column {name!r} with shape {column.shape}, but the observed one has shape "
+                    f"{shape}. Replicates must have the observed trial's subjects and visits."
+                    + f" If it is measured at each visit, pass repeated={name!r} to as_trial."
+                    * never_varies
+                )
+            if name in self.trial.levels and not self.trial.levels[name].ordered:
+                raise ValueError(
+                    f"The model writes numbers to column {name!r}, whose labels have no stated order. Make it an "
+                    "ordered categorical, with its labels in the order of the model's codes 0, 1, ..., or use numbers."
+                )
 
     def _require_simulated(self, name: str, summary: Summary, reads: set[str], written: set[str]) -> None:
         for column in written.intersection(summary.fixed_columns):
@@ -85,10 +118,28 @@ class Experiment(Job):
                 f"Summary {name!r} is stratified by {column!r}, which the model simulates. "
                 "Strata must be fixed by the design."
             )
-        unwritten = {"time", "event"} - written if summary.reads_outcome else set() if reads & written else reads
+        reads = set(self.trial) | written if WHOLE_TRIAL in reads else reads
+        is_outcome = summary.statistic.reads_outcome
+        unwritten = {"time", "event"} - written if is_outcome else set() if reads & written else reads
         if unwritten or (self.is_check and not reads):
             raise ValueError(
-                f"Summary {name!r} reads {sorted(unwritten) or 'no column'}, but the model writes only "
+                f"Summary {name!r} reads {sorted(unwritten) or 'no column'}, but the model simulates only "
                 f"{sorted(written)}, so the observed trial would be compared with itself. "
                 "Add a step that simulates that outcome, or rename the columns to match."
             )
+
+
+def _may_be_missing(trial: Trial, name: str) -> bool:
+    if is_traced(trial[name]):
+        return name in trial.levels or jnp.issubdtype(trial[name].dtype, jnp.floating)
+    return bool(trial.is_missing(name).any())
+
+
+def _observe(name: str, summary: Summary, trial: Trial) -> tuple[np.ndarray, Any, Any]:
+    value = np.asarray(summary(trial), dtype=float)
+    if isinstance(summary.statistic, FunctionSummary) and np.isnan(value).all():
+        raise ValueError(
+            f"Summary {name!r} is NaN for the observed trial. Missing values are NaN, so use functions that skip them, "
+            "such as jnp.nanmean."
+        )
+    return value, summary.axes(trial), summary.sizes(trial)

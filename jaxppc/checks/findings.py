@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxppc.checks.settings import Settings
-from jaxppc.comparison.result import Comparison, fewest_replicates, show
+from jaxppc.comparison.result import FEW, Comparison, fewest_replicates, show
+from jaxppc.core.protocols import Axis
 
 _MOST_LISTED = 6
-_SEQUENCES = ("time", "horizon", "interval", "index")
 
 
 class Wording(NamedTuple):
@@ -54,6 +54,34 @@ def undefined_cells(title: str, comparison: Comparison) -> str | None:
     return f"{title} is undefined in the observed trial or in nearly all replicates{_places(comparison, cells)}."
 
 
+def weak_cells(title: str, comparison: Comparison) -> list[str | None]:
+    """What limits the reading of one summary."""
+    cautions = [undefined_cells(title, comparison)]
+    if np.any(sparse := comparison.sparse & ~np.isnan(comparison.observed)):
+        fewest = np.min(np.asarray(comparison.n)[sparse])
+        cautions.append(
+            f"{title} rests on fewer than {FEW} subjects (as few as {fewest}){_places(comparison, sparse)}."
+        )
+    if np.any(partial := (comparison.defined < comparison.replicates) & ~np.isnan(comparison.observed)):
+        cautions.append(
+            f"{title} is defined in as few as {np.min(np.asarray(comparison.defined)[partial]):,} of "
+            f"{comparison.replicates:,} replicates{_places(comparison, partial)}. The others take no part there."
+        )
+    if np.all((comparison.sd == 0) | np.isnan(comparison.observed)):
+        cautions.append(f"{title} is the same in every replicate. The model may lack a source of variation.")
+    return cautions
+
+
+def cell_name(comparison: Comparison, index: tuple[int, ...]) -> str:
+    """The labels at a position of the leading axes."""
+    return ", ".join(map(_named, comparison.axes, index))
+
+
+def _named(axis: Axis, position: int) -> str:
+    label = axis.labels[position]
+    return label if isinstance(label, str) else f"{axis.name} {show(label)}"
+
+
 def listed(items: list[str]) -> str:
     """A short list of the items."""
     more = len(items) - _MOST_LISTED
@@ -70,14 +98,14 @@ def _places(comparison: Comparison, cells: np.ndarray) -> str:
         marked = np.flatnonzero(cells[index])
         if marked.size == 0:
             continue
-        breaks = np.flatnonzero(np.diff(marked) > (1 if last.name in _SEQUENCES else 0)) + 1
-        runs = [[_quoted(last.labels[k], last.name) for k in run] for run in np.split(marked, breaks)]
+        breaks = np.flatnonzero(np.diff(marked) > (1 if last.is_sequence else 0)) + 1
+        runs = [[_quoted(last.labels[k], last) for k in run] for run in np.split(marked, breaks)]
         spans = [", ".join(run) if len(run) <= 2 else f"{run[0]} to {run[-1]}" for run in runs]
-        row = ", ".join(f"“{show(axis.labels[k])}”" for axis, k in zip(leading, index, strict=True))
+        row = ", ".join(f"“{_named(axis, k)}”" for axis, k in zip(leading, index, strict=True))
         where = f"{last.name} {', '.join(spans[:_MOST_LISTED])}{', …' if len(spans) > _MOST_LISTED else ''}"
         places.append(f"in {row} at {where}" if row else f"at {where}")
     return f" {listed(places)}"
 
 
-def _quoted(label: object, axis: str) -> str:
-    return show(label) if axis in _SEQUENCES or not isinstance(label, str) else f"“{label}”"
+def _quoted(label: object, axis: Axis) -> str:
+    return show(label) if axis.is_sequence or not isinstance(label, str) else f"“{label}”"

@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from jaxppc.checks.findings import Wording, overall, undefined_cells, where_outside
+from jaxppc.checks.findings import Wording, overall, weak_cells, where_outside
 from jaxppc.checks.settings import Settings
 from jaxppc.comparison.result import Comparison, monte_carlo_error, show
 
@@ -26,6 +27,7 @@ class CheckResult(Mapping[str, Comparison]):
     comparisons: dict[str, Comparison]
     joint_tail: float
     settings: Settings
+    design_cautions: tuple[str, ...]
 
     def __getitem__(self, name: str) -> Comparison:
         if name not in self.comparisons:
@@ -60,7 +62,8 @@ class CheckResult(Mapping[str, Comparison]):
 
     def cautions(self) -> list[str]:
         """What limits the reading of this check."""
-        return list(filter(None, (undefined_cells(self.wording(name).title, self[name]) for name in self)))
+        weak = (text for name in self for text in weak_cells(self.wording(name).title, self[name]) if text)
+        return [*self.design_cautions, *weak]
 
     def wording(self, name: str) -> Wording:
         """How to speak of a summary to a reader."""
@@ -68,27 +71,33 @@ class CheckResult(Mapping[str, Comparison]):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The main tables as text, by heading."""
+        return {str(name): comparison.table() for name, comparison in self.items()}
+
+    def overview(self) -> pd.DataFrame:
+        """A row of text for each summary."""
         rows = [
             {
                 "summary": self.wording(name).title,
                 "joint tail": f"{show(comparison.joint_tail)} ± {comparison.joint_tail_se:.1g}",
+                "max |z|": show(comparison.max_abs_z) if np.any(~np.isnan(comparison.z)) else "undefined",
                 "cells": comparison.observed.size,
                 "outside pointwise": comparison.outside.sum(),
                 "outside simultaneous": comparison.joint_outside.sum(),
             }
             for name, comparison in self.items()
         ]
-        return {"Summaries": pd.DataFrame(rows)}
+        return pd.DataFrame(rows)
 
     def __repr__(self) -> str:
         def wrapped(text: str, lead: str) -> str:
             return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
 
         blocks = [[self.title()], ["Findings", *(wrapped(text, "  - ") for text in self.findings())]]
-        for heading, table in self.tables().items():
-            blocks.append([heading, textwrap.indent(table.to_string(index=False, max_rows=40), "  ")])
         if cautions := self.cautions():
             blocks.append(["Cautions", *(wrapped(text, "  - ") for text in cautions)])
+        for heading, table in self._all_tables():
+            lines = table.to_string(index=False, max_rows=40).splitlines()
+            blocks.append([heading, *(f"  {line}".rstrip() for line in lines)])
         blocks.append([wrapped(text, f"{heading:<23}") for heading, text in self.settings.rows().items()])
         return "\n\n".join("\n".join(block) for block in blocks)
 
@@ -98,8 +107,11 @@ class CheckResult(Mapping[str, Comparison]):
 
         tables = (
             f"<h4>{html.escape(heading)}</h4>{table.to_html(index=False, max_rows=40, border=0)}"
-            for heading, table in self.tables().items()
+            for heading, table in self._all_tables()
         )
         settings = [f"{heading}: {text}" for heading, text in self.settings.rows().items()]
         heading = f"<h3>{html.escape(self.title())}</h3>"
-        return heading + bullets(self.findings()) + "".join(tables) + bullets(self.cautions() + settings)
+        return heading + bullets(self.findings() + self.cautions()) + "".join(tables) + bullets(settings)
+
+    def _all_tables(self) -> list[tuple[str, pd.DataFrame]]:
+        return [*self.tables().items(), ("Summaries", self.overview())]

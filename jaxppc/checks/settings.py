@@ -11,20 +11,26 @@ import jax.numpy as jnp
 
 from jaxppc.checks.experiment import Experiment
 from jaxppc.core.draws import key_words
-from jaxppc.simulation.censoring import Censoring
+from jaxppc.core.protocols import DROPPED_OUT
 from jaxppc.simulation.events import Events
+from jaxppc.simulation.missing import RULES
+from jaxppc.simulation.ready_made import ReadyMade
 
-_RULES = {"rank": "extreme rank length", "max_z": "maximum absolute z"}
+_JOINT_RULES = {"rank": "extreme rank length", "max_z": "maximum absolute z"}
+_SOURCES = {"population": "Virtual population", "effects": "Random effects", "residual": "Residual error"}
+_OWN = "none beyond any in the model itself"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What a reader needs to interpret a check and to repeat it."""
+    """What a reader needs to interpret a check and to repeat it. A field that does not apply is empty."""
 
     model: str
     target: str
-    censoring: str
+    variation: dict[str, str]
     uncertainty: str
+    censoring: str
+    missing: str
     subjects: int
     replicates: int
     seed: int
@@ -35,18 +41,30 @@ class Settings:
 
     @staticmethod
     def of(experiment: Experiment, key: Any, replicates: int, level: float, joint: str) -> "Settings":
-        censoring = [step for step in experiment.model.steps if isinstance(step, Censoring)]
-        others = [step for step in experiment.model.steps if not isinstance(step, Censoring)]
-        is_known = all(isinstance(step, Events) for step in others)
+        parts, trial = experiment.model.parts(), experiment.trial
+
+        def described(role: str) -> str:
+            return "; ".join(step.describe() for step in parts if step.role == role)
+
+        is_known = all(isinstance(step, Events) for step in parts if step.role == "model")
+        if described("effects") or described("population"):
+            target = "population: each replicate has new subjects, with the observed design"
+        else:
+            target = "conditional on each subject's observed covariates"
+            target += "" if is_known else ", apart from what the model itself draws"
+        has_dropout = any(isinstance(step, ReadyMade) and DROPPED_OUT in step.arrays for step in parts)
+        pattern = described("dropout") or ("ready-made dropout" if has_dropout else "copied from the observed trial")
         high, low = key_words(key).tolist()
         return Settings(
-            model="; ".join(step.describe() for step in others),
-            target="conditional on each subject's observed covariates"
-            + ("" if is_known else ", apart from those that the model's own steps draw"),
-            censoring="; ".join(step.describe() for step in censoring)
-            or ("none" if is_known else "none beyond the model's own steps"),
-            uncertainty="none: parameters are fixed" if is_known else "none beyond the model's own steps",
-            subjects=experiment.trial.n_subjects,
+            model=described("model"),
+            target=target,
+            variation={heading: described(role) for role, heading in _SOURCES.items() if described(role)},
+            uncertainty=described("parameters") or ("none: parameters are fixed" if is_known else _OWN),
+            censoring=described("censoring") or (("none" if is_known else _OWN) if experiment.has_events else ""),
+            missing=""
+            if is_known and experiment.has_events
+            else f"{pattern}. Analysis: {RULES[trial.design.missing_rule]}",
+            subjects=trial.n_subjects,
             replicates=replicates,
             seed=high << 32 | low,
             level=level,
@@ -57,15 +75,18 @@ class Settings:
 
     def rows(self) -> dict[str, str]:
         """Headings and text, for display."""
-        return {
+        rows = {
             "Model": self.model,
             "Target": self.target,
-            "Censoring": self.censoring,
+            **self.variation,
             "Parameter uncertainty": self.uncertainty,
+            "Censoring": self.censoring,
+            "Missing outcomes": self.missing,
             "Replicates": f"{self.replicates:,}, seed {self.seed}, {self.precision}",
-            "Bands": f"{100 * self.level:g}%, pointwise and simultaneous ({_RULES[self.joint]})",
+            "Bands": f"{100 * self.level:g}%, pointwise (marginal) and simultaneous ({_JOINT_RULES[self.joint]})",
             "Versions": self.versions,
         }
+        return {heading: text for heading, text in rows.items() if text}
 
 
 @functools.cache

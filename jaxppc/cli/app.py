@@ -19,15 +19,17 @@ def demo(
         "jaxppc-demo.html"
     ),
 ) -> None:
-    """Check a simulated exposure-response trial against a model with a known flaw, and write the report."""
-    from jaxppc.cli.demo import INTRODUCTION, check_flawed_model
+    """Check a simulated exposure-response trial against models with known flaws, and write the report."""
+    from jaxppc.cli.demo import INTRODUCTION, check_biomarker_model, check_event_model, simulated_trial
     from jaxppc.reporting.page import report
 
     typer.echo(f"{INTRODUCTION}\n")
-    result = check_flawed_model()
-    typer.echo(f"{result}\n")
+    subjects, visits = simulated_trial()
+    results = [check_event_model(subjects), check_biomarker_model(visits)]
+    for result in results:
+        typer.echo(f"{result}\n")
     try:
-        typer.echo(f"Wrote the report to {report(result, output)}")
+        typer.echo(f"Wrote the report to {report(results, output)}")
     except (OSError, ValueError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None

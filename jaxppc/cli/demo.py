@@ -1,33 +1,61 @@
-"""A simulated exposure-response trial, and a model of it with a known flaw."""
+"""A simulated exposure-response trial, and models of it with known flaws."""
 
+from typing import Any
+
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxppc.checks.event_result import EventResult
-from jaxppc.checks.events import check_events
-from jaxppc.core.strata import ExposureQuantiles
-from jaxppc.hazards.covariates import Proportional
-from jaxppc.hazards.families import Weibull
+import jaxppc as ppc
 
 SHAPE, TRUE_SCALE, TRUE_SLOPE = 1.4, 60.0, 0.6
 MODEL_SCALE, MODEL_SLOPE = 43.0, 0.25
-INTRODUCTION = (
-    f"The trial is simulated, with a log hazard ratio of {TRUE_SLOPE} per unit of exposure (auc).\n"
-    f"The model under check has about the right number of events, but a ratio of only {MODEL_SLOPE}."
-)
+TRUE_HALF_LIFE, MODEL_HALF_LIFE = 6.0, 4.0
+VISITS = np.array([0, 3, 7, 14, 21, 28])
+INTRODUCTION = f"""\
+The trial is simulated, and each of the two models under check has a known flaw.
+  Events: the log hazard ratio per unit of exposure (auc) is {TRUE_SLOPE}, but {MODEL_SLOPE} in the model.
+  Biomarker: it falls with a half-life of {TRUE_HALF_LIFE:g} days, but {MODEL_HALF_LIFE:g} in the model."""
 
 
-def simulated_trial() -> pd.DataFrame:
-    """600 subjects on placebo or one of three doses, followed for 28 days, with dropout."""
+def simulated_trial() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """600 subjects on placebo or one of three doses, followed for 28 days with dropout, and their biomarker visits."""
     generator = np.random.default_rng(1)
     dose = np.repeat([0, 50, 100, 200], 150)
     auc = dose / 75 * generator.lognormal(0, 0.3, dose.size)
     event_day = TRUE_SCALE * (generator.exponential(size=dose.size) / np.exp(TRUE_SLOPE * auc)) ** (1 / SHAPE)
     last_day = np.minimum(generator.exponential(90, dose.size), 28)
-    return pd.DataFrame({"auc": auc, "days": np.minimum(event_day, last_day), "event": event_day <= last_day})
+    subjects = pd.DataFrame({"id": range(dose.size), "dose": dose, "auc": auc})
+    visits = subjects.merge(pd.DataFrame({"day": VISITS}), how="cross")
+    baseline = 10 * generator.lognormal(0, 0.3, dose.size)[visits["id"]]
+    fall = 0.7 * visits["auc"] / (1 + visits["auc"]) * (1 - 0.5 ** (visits["day"] / TRUE_HALF_LIFE))
+    visits["marker"] = baseline * (1 - fall) * generator.lognormal(0, 0.1, len(visits))
+    subjects = subjects.assign(days=np.minimum(event_day, last_day), event=event_day <= last_day)
+    return subjects, visits[visits["day"] <= last_day[visits["id"]]]
 
 
-def check_flawed_model() -> EventResult:
-    """Check a model whose exposure effect is too weak."""
-    hazard = Proportional(Weibull(SHAPE, MODEL_SCALE), {"auc": MODEL_SLOPE})
-    return check_events(hazard, simulated_trial(), time="days", horizons=[7, 14, 28], by=ExposureQuantiles("auc", 3))
+def check_event_model(subjects: pd.DataFrame) -> ppc.EventResult:
+    """Check a hazard whose exposure effect is too weak."""
+    hazard = ppc.Proportional(ppc.Weibull(SHAPE, MODEL_SCALE), {"auc": MODEL_SLOPE})
+    return ppc.check_events(hazard, subjects, time="days", horizons=[7, 14, 28], by=ppc.ExposureQuantiles("auc", 3))
+
+
+def biomarker(params: dict[str, Any], key: Any, subject: ppc.Trial) -> dict[str, Any]:
+    fall = 0.7 * subject["auc"] / (1 + subject["auc"]) * (1 - 0.5 ** (subject["day"] / params["half_life"]))
+    return {"marker": 10 * jnp.exp(subject["eta"]) * (1 - fall)}
+
+
+def check_biomarker_model(visits: pd.DataFrame) -> ppc.CheckResult:
+    """Check a model whose response sets in too fast."""
+    model = ppc.chain(
+        ppc.RandomEffects({"eta": 0.3}),
+        ppc.Simulator(biomarker, {"half_life": MODEL_HALF_LIFE}),
+        ppc.ResidualError("marker", lognormal=0.1),
+    )
+    change = ppc.PercentChange("marker")
+    summaries = {
+        "Mean change (%)": ppc.by(ppc.Mean(change), "dose"),
+        "Marker": ppc.Quantiles("marker", [0.1, 0.5, 0.9]),
+        "Response on day 7": ppc.ResponseRate(change, at_most=-30, visit=7),
+    }
+    return ppc.check(model, ppc.as_trial(visits, id="id", visit="day"), summaries)

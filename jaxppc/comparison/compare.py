@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxppc.comparison.joint import JointRule, joint_band, joint_tail
 from jaxppc.comparison.pool import Pool
-from jaxppc.comparison.result import Comparison, fewest_replicates
-from jaxppc.core.arrays import AnyArray, as_floats, namespace
+from jaxppc.comparison.result import SAMPLE_SIZE, Comparison, fewest_replicates
+from jaxppc.core.arrays import AnyArray, align, as_floats, namespace
 from jaxppc.core.protocols import Axis
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count, require_level
@@ -24,6 +24,7 @@ class Replicated(NamedTuple):
     twin: AnyArray  # `observed` again, from the replicates' own code and precision
     replicates: AnyArray  # [replicate, ...]
     axes: tuple[Axis, ...] = ()
+    sizes: AnyArray | None = None  # The subjects behind each cell; it broadcasts from the left.
 
 
 def compare(observed: Any, replicates: Any, level: float = 0.95, joint: JointRule = "rank") -> Comparison:
@@ -75,6 +76,9 @@ def compare_all(
             comparisons[name] = Comparison(
                 **{field: values.reshape(summary.observed.shape)[()] for field, values in cells.items()},
                 joint_tail=tail,
+                n=None if summary.sizes is None else _spread(summary.sizes, summary.observed),
+                sample=namespace(summary.replicates).moveaxis(summary.replicates[:SAMPLE_SIZE], 0, -1).copy(),
+                name=str(name),
                 replicates=len(summary.replicates),
                 level=level,
                 joint=joint,
@@ -97,6 +101,10 @@ def _pool(summary: Replicated, level: float) -> tuple[list[Pool], dict[str, AnyA
 
     pools, statistics = zip(*in_threads(pool_block, range(0, len(observed), size), available_cores()), strict=True)
     return list(pools), jax.tree.map(lambda *blocks: xp.concatenate(blocks), *statistics)
+
+
+def _spread(sizes: AnyArray, like: AnyArray) -> AnyArray:
+    return np.broadcast_to(align(np.asarray(sizes), like), like.shape)[()]
 
 
 def _all_axes(summary: Replicated) -> tuple[Axis, ...]:

@@ -5,9 +5,10 @@ import math
 from typing import TYPE_CHECKING
 
 import equinox as eqx
+import jax
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, divide, is_traced, safe_sqrt
+from jaxppc.core.arrays import AnyArray, divide, is_traced, namespace, safe_sqrt
 from jaxppc.core.protocols import Axis
 
 if TYPE_CHECKING:
@@ -15,8 +16,13 @@ if TYPE_CHECKING:
 
 _COLUMNS = (
     "observed", "mean", "sd", "median", "lower", "upper", "joint_lower", "joint_upper", "z",
-    "lower_tail", "lower_tail_se", "upper_tail", "upper_tail_se", "defined", "outside", "joint_outside",
+    "lower_tail", "lower_tail_se", "upper_tail", "upper_tail_se", "defined", "tail_count", "noisy_tail",
+    "outside", "joint_outside",
 )  # fmt: skip
+
+FEW = 10
+"""A cell is sparse with fewer subjects than this, and a tail is noisy with fewer replicates."""
+SAMPLE_SIZE = 2000
 
 
 class Comparison(eqx.Module):
@@ -25,12 +31,14 @@ class Comparison(eqx.Module):
     Attributes:
         observed: the summary of the observed trial.
         mean, sd, median: of the replicates.
-        lower, upper: the central pointwise interval. It describes one cell at a time.
+        lower, upper: the central pointwise (marginal) interval. It describes one cell at a time.
         z: `(observed - mean) / sd`, a descriptive distance.
         lower_tail, upper_tail: the share of replicates at most, and at least, the observed value.
         defined: how many replicates define each cell. The others take no part in it.
         joint_tail: one number, the share of trials whose whole pattern is at least as extreme as the observed.
         joint_lower, joint_upper: the simultaneous band. It holds whole patterns.
+        n: the observed subjects behind each cell, or `None` if unknown. For a contrast, those in the smaller arm.
+        sample: `[..., replicate]`, the first 2,000 replicates, for plots.
     """
 
     observed: AnyArray
@@ -46,6 +54,9 @@ class Comparison(eqx.Module):
     joint_tail: AnyArray
     joint_lower: AnyArray
     joint_upper: AnyArray
+    n: AnyArray | None
+    sample: AnyArray
+    name: str = eqx.field(static=True)
     replicates: int = eqx.field(static=True)
     level: float = eqx.field(static=True)
     joint: str = eqx.field(static=True)
@@ -77,13 +88,39 @@ class Comparison(eqx.Module):
         """Whether each observed value is beyond the simultaneous band."""
         return (self.observed < self.joint_lower) | (self.observed > self.joint_upper)
 
+    @property
+    def max_abs_z(self) -> AnyArray:
+        """The largest absolute z of any cell. With `joint="max_z"`, `joint_tail` tells how unusual it is."""
+        return namespace(self.z).nanmax(abs(self.z))
+
+    @property
+    def tail_count(self) -> AnyArray:
+        """How many replicates the smaller tail rests on."""
+        xp = namespace(self.upper_tail)
+        return xp.round(xp.minimum(self.lower_tail, self.upper_tail) * self.defined)
+
+    @property
+    def noisy_tail(self) -> AnyArray:
+        """Whether that is fewer than 10, so that the tail is small but its size is uncertain."""
+        return self.tail_count < FEW
+
+    @property
+    def sparse(self) -> AnyArray:
+        """Whether fewer than 10 subjects are behind each cell."""
+        return np.zeros(np.shape(self.observed), bool) if self.n is None else self.n < FEW
+
+    def select(self, index: tuple[int | slice, ...]) -> "Comparison":
+        """The cells at a position of the leading axes. `axes` and `joint_tail` remain those of the whole."""
+        return jax.tree.map(lambda values: np.asarray(values)[index[: np.ndim(values)]], self)
+
     def to_frame(self) -> "pd.DataFrame":
         """One row per cell, with its labels first."""
         import pandas as pd
 
         cells = list(itertools.product(*(axis.labels for axis in self.axes)))
+        columns = _COLUMNS if self.n is None else ("n", *_COLUMNS, "sparse")
         labels = {axis.name: [cell[position] for cell in cells] for position, axis in enumerate(self.axes)}
-        return pd.DataFrame(labels | {name: np.ravel(getattr(self, name)) for name in _COLUMNS})
+        return pd.DataFrame(labels | {name: np.ravel(getattr(self, name)) for name in columns})
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.joint_tail):
@@ -95,20 +132,22 @@ class Comparison(eqx.Module):
 
     def _headline(self) -> str:
         return (
-            f"{self.replicates:,} replicates, {100 * self.level:g}% pointwise intervals. "
+            f"{self.replicates:,} replicates; {100 * self.level:g}% bands, pointwise (marginal) and simultaneous. "
             f"Joint tail {self.joint_tail:.2g} ± {self.joint_tail_se:.1g} ({self.joint} rule)."
         )
 
     def table(self) -> "pd.DataFrame":
         """The main columns of `to_frame`, as text."""
         frame = self.to_frame()
-        shown = frame[[axis.name for axis in self.axes]].map(show)
-        for name in ("observed", "median", "lower", "upper", "z"):
-            shown[name] = frame[name].map(show)
+        shown = frame[[*(axis.name for axis in self.axes), *["n"] * (self.n is not None), "observed", "median"]].map(
+            show
+        )
+        shown["pointwise"] = show_range(frame["lower"].map(show), frame["upper"].map(show))
+        shown["simultaneous"] = show_range(frame["joint_lower"].map(show), frame["joint_upper"].map(show))
+        shown["z"] = frame["z"].round(2).map(show)
         for name in ("lower_tail", "upper_tail"):
-            shown[name] = [show_tail(*pair) for pair in zip(frame[name], frame["defined"], strict=True)]
-        shown["defined"] = frame["defined"]
-        shown["outside"] = np.select([frame["joint_outside"], frame["outside"]], ["simultaneous", "pointwise"], "")
+            shown[name.replace("_", " ")] = list(map(show_tail, frame[name], frame["defined"]))
+        shown["note"] = show_notes(frame, "sparse", "noisy_tail")
         return shown
 
 
@@ -133,5 +172,19 @@ def show(value: object) -> str:
 
 
 def show_tail(share: float, replicates: int) -> str:
-    """A tail that no replicate reached is small, not zero."""
-    return f"< 1/{replicates}" if share == 0 else show(share)
+    """A tail that no replicate reached is small, not zero. One that few reached shows as their count."""
+    if share == 0:
+        return f"< 1/{replicates}"
+    return f"{round(share * replicates)}/{replicates}" if share * replicates < FEW - 0.5 else show(share)
+
+
+def show_range(lower: "pd.Series", upper: "pd.Series") -> "pd.Series":
+    """Ranges, from the text of their ends."""
+    return (lower + " to " + upper).where(lower != upper, lower)
+
+
+def show_notes(frame: "pd.DataFrame", *flags: str) -> list[str]:
+    """For each row, the band that it leaves, and which of these columns are true."""
+    outside = np.select([frame["joint_outside"], frame["outside"]], ["outside simultaneous", "outside pointwise"], "")
+    marks = (np.where(frame[flag], flag.replace("_", " "), "") for flag in flags if flag in frame)
+    return [", ".join(filter(None, notes)) for notes in zip(outside, *marks, strict=True)]

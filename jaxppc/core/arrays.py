@@ -40,6 +40,12 @@ def as_floats(values: Any, name: str) -> AnyArray:
         return np.where(decimal.astype(np.float32) == floats, decimal, floats)
 
 
+def as_parameters(tree: Any) -> Any:
+    """A pytree with its Python floats as arrays, so that new values compile nothing and have a gradient."""
+    tree = tree.to_dict() if hasattr(tree, "to_dict") and np.ndim(tree) == 1 else tree  # A pandas Series.
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
+
+
 def to_jax(tree: Any) -> Any:
     """Every array as a JAX array in the caller's precision."""
     return jax.tree.map(jnp.asarray, tree)

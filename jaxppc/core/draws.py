@@ -1,6 +1,7 @@
 """Keys and random draws."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -43,8 +44,25 @@ def step_key(key: PRNGKeyArray, position: int) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.key_data(key) ^ np.uint32(position), impl=_GENERATOR)
 
 
+def subject_keys(key: PRNGKeyArray, n: int) -> PRNGKeyArray:
+    """A key for each subject, from the key of a step."""
+    if jax.random.key_impl(key) != _GENERATOR:
+        return jax.random.split(key, n)
+    # As in `step_key`, distinct keys are enough, and cost nothing. Steps change both words alike; this changes one.
+    offsets = jnp.arange(n, dtype=jnp.uint32)[:, None] * np.array([1, 0], np.uint32)
+    return jax.random.wrap_key_data(jax.random.key_data(key) ^ offsets, impl=_GENERATOR)
+
+
+def with_any_sampler(function: Callable[[PRNGKeyArray], Any], key: PRNGKeyArray) -> Any:
+    """`function(key)`, with a key of JAX's default generator if it accepts no other, like `jax.random.poisson`."""
+    try:
+        return function(key)
+    except NotImplementedError:
+        return function(default_key(key))
+
+
 def default_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """A key of JAX's default generator, for the samplers that accept no other."""
+    """A key of JAX's default generator, with an independent stream."""
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
 
 

@@ -68,13 +68,13 @@ def take_per_lane(values: AnyArray, rows: AnyArray) -> AnyArray:
 
 
 def sort_within(keys: AnyArray, groups: Groups) -> AnyArray:
-    """`[slot, ...]`: integer `keys[subject, ...]`, sorted within each group, in each lane."""
+    """`[slot, ...]`: `keys[subject, ...]`, sorted within each group, in each lane. NaN goes last."""
     keys = take_rows(keys, groups.subjects)
     if isinstance(keys, np.ndarray):
         for slots in groups.slices():
             keys[slots].sort(axis=0)
         return keys
-    if math.prod(keys.shape[1:]) < _MIN_NETWORK_LANES:
+    if math.prod(keys.shape[1:]) < _MIN_NETWORK_LANES or jnp.issubdtype(keys.dtype, jnp.floating):
         return _library_sort(keys, groups)
     return lax.platform_dependent(keys, groups, cpu=_network_sort, default=_library_sort)
 
@@ -155,8 +155,12 @@ def count_below(ordered: AnyArray, groups: Groups, limits: AnyArray, *, inclusiv
 
 
 def sum_within(values: AnyArray, groups: Groups) -> AnyArray:
-    """Totals `[group, ...]` of `values[subject, ...]`. Floats stay accurate in float32, as in no scatter-add."""
-    values = take_rows(values, groups.subjects)
+    """Totals `[group, ...]` of `values[subject, ...]`."""
+    return sum_slots(take_rows(values, groups.subjects), groups)
+
+
+def sum_slots(values: AnyArray, groups: Groups) -> AnyArray:
+    """Totals `[group, ...]` of `values[slot, ...]`. They stay accurate in float32, where a scatter-add does not."""
     if isinstance(values, np.ndarray):
         return np.add.reduceat(values, groups.starts, dtype=float if values.dtype.kind == "f" else np.int32)
     if jnp.issubdtype(values.dtype, jnp.floating):

@@ -42,7 +42,9 @@ def as_outcome(time: Any, event: Any, names: tuple[str, str] = ("time", "event")
 def with_outcome(trial: Trial, time: str = "time", event: str = "event") -> Trial:
     """The trial with its validated outcome in the columns "time" and "event"."""
     outcome = as_outcome(trial.numbers(time), trial.numbers(event), (f"Column {time!r}", f"Column {event!r}"))
-    return trial.with_columns(dict(zip(("time", "event"), outcome, strict=True)))
+    trial = trial.with_columns(dict(zip(("time", "event"), outcome, strict=True)))
+    trial.levels = {name: levels for name, levels in trial.levels.items() if name not in ("time", "event")}
+    return trial
 
 
 def _merge_ties(time: AnyArray) -> AnyArray:

@@ -1,7 +1,7 @@
 """What the engine asks of a step and of a summary. Plain functions with the same signatures work too."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
@@ -12,8 +12,16 @@ from jaxppc.core.trial import Trial
 FAILED = "failed"
 """A step may return this column, true for each subject whom it could not simulate. Any such subject is an error."""
 
+DROPPED_OUT = "dropped_out"
+"""Simulated dropout, true at each visit after a subject has left. It replaces the observed dropout."""
+
 LARGE_TRIAL = 2**15
 """With this many values, enough replicates to fill a CPU's vectors no longer fit in its cache."""
+
+Columns: TypeAlias = dict[str, AnyArray]
+Failures: TypeAlias = dict[str, AnyArray]
+"""For each kind of failure, which subjects it struck."""
+Role: TypeAlias = Literal["model", "effects", "population", "residual", "parameters", "censoring", "dropout"]
 
 
 class Axis(NamedTuple):
@@ -21,6 +29,12 @@ class Axis(NamedTuple):
 
     name: str
     labels: tuple[Any, ...]
+    is_visits: bool = False
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether neighbouring positions form ranges."""
+        return self.is_visits or self.name in ("time", "horizon", "interval", "index")
 
 
 class Unfinished(NamedTuple):
@@ -32,11 +46,23 @@ class Unfinished(NamedTuple):
 class Step(eqx.Module):
     """One part of a model: `(key, trial) -> new columns`, for all subjects of one replicate."""
 
+    role: ClassVar[Role] = "model"
     failure: ClassVar[str] = "a step reported a failure"
     """What it means when this step marks a subject as failed."""
 
     @abc.abstractmethod
-    def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]: ...
+    def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns: ...
+
+    def run(self, key: PRNGKeyArray, trial: Trial, index: AnyArray, simulated: set[str]) -> tuple[Columns, Failures]:
+        """The step within replicate `index`, after other steps have written the columns `simulated`."""
+        for name in sorted(set(self.updates) - simulated):
+            raise ValueError(
+                f"A step alters column {name!r}, which no earlier step simulates. "
+                "Put a step that does before it, such as Events(hazard) or a Simulator."
+            )
+        columns = dict(self(key, trial))
+        failed = columns.pop(FAILED, None)
+        return columns, {} if failed is None else {self.failure: failed}
 
     @property
     def updates(self) -> tuple[str, ...]:
@@ -47,6 +73,10 @@ class Step(eqx.Module):
         """Do, once and on the host, the work that depends only on the observed trial."""
         return self
 
+    def parts(self) -> list["Step"]:
+        """The steps that this one consists of, for the report."""
+        return [self]
+
     def describe(self) -> str:
         """A phrase for the report."""
         return type(self).__name__
@@ -54,6 +84,9 @@ class Step(eqx.Module):
 
 class Summary(eqx.Module):
     """A statistic of one trial: `trial -> array`. It takes NumPy columns as well as traced ones."""
+
+    reads_outcome: ClassVar[bool] = False
+    """Whether the columns "time" and "event" must be a valid right-censored outcome."""
 
     @abc.abstractmethod
     def __call__(self, trial: Trial) -> AnyArray: ...
@@ -66,20 +99,28 @@ class Summary(eqx.Module):
         """The summary `[..., lane]` of many replicates, from their unfinished columns `[subject, ..., lane]`."""
         raise NotImplementedError
 
+    def prepare(self, observed: Trial) -> "Summary":
+        """Do, once and on the host, the work that depends only on the design of the trial."""
+        return self
+
     @property
-    def reads_outcome(self) -> bool:
-        """Whether the columns "time" and "event" must be a valid right-censored outcome."""
-        return False
+    def statistic(self) -> "Summary":
+        """This summary without any strata or contrasts around it."""
+        return self
 
     @property
     def fixed_columns(self) -> tuple[str, ...]:
         """The columns that `prepare` took to be the same in every replicate."""
         return ()
 
-    def axes(self) -> tuple[Axis, ...]:
+    def failures(self, replicate: Trial) -> Failures:
+        """Simulated values that this summary cannot use."""
+        return {}
+
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
         """Labels for the leading axes of the result."""
         return ()
 
-    def prepare(self, observed: Trial) -> "Summary":
-        """Do, once and on the host, the work that depends only on the design of the trial."""
-        return self
+    def sizes(self, observed: Trial) -> AnyArray | None:
+        """The number of subjects behind each cell, if known, in a shape that broadcasts from the left."""
+        return None

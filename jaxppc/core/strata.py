@@ -9,7 +9,8 @@ import equinox as eqx
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray, as_floats, is_traced, namespace
-from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.conversion import as_trial
+from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count, require_increasing, require_rows
 
 ALL = "all"
@@ -49,7 +50,7 @@ class Strata(eqx.Module):
 class ExposureCuts:
     """Strata between stated cut points. A value on a cut point falls in the stratum below it.
 
-    Subjects at `placebo` get a stratum of their own, unless some value is lower. `placebo=None` turns that off.
+    Subjects at `placebo` get a stratum of their own. `placebo=None` turns that off.
     """
 
     column: str
@@ -68,8 +69,8 @@ class ExposureCuts:
 class ExposureQuantiles:
     """`groups` strata of about equal size. Tied values stay together, which can leave fewer strata.
 
-    Subjects at `placebo` get a further stratum of their own and take no part in the quantiles, unless some value
-    is lower. `placebo=None` turns that off.
+    Subjects at `placebo` get a further stratum of their own and take no part in the quantiles.
+    `placebo=None` turns that off.
     """
 
     column: str
@@ -116,13 +117,28 @@ def stratify(data: Any, by: By) -> Strata:
     return Strata(codes, tuple(labels), columns, cuts, ordered=len(splits) == 1 and splits[0].ordered)
 
 
+def nest(outer: Strata, inner: Strata) -> Strata:
+    """Every inner stratum within every outer one."""
+    labels = tuple(f"{first}, {second}" for first in outer.labels for second in inner.labels)
+    codes = outer.codes * len(inner.labels) + inner.codes
+    if not is_traced(codes):
+        _require_filled(codes, labels, "Merge or leave out that subgroup.")
+    return Strata(codes, labels, outer.columns + inner.columns, outer.cuts | inner.cuts, ordered=False)
+
+
 def _cross(splits: list[_Split]) -> tuple[AnyArray, list[str]]:
     if len(splits) == 1:
         return splits[0].codes, splits[0].labels
     _require_concrete(splits[0].column, [split.codes for split in splits])
     present, codes = np.unique(np.stack([split.codes for split in splits], axis=1), axis=0, return_inverse=True)
     _require_few(len(present), ", ".join(split.column for split in splits))
-    return codes, [", ".join(split.labels[code] for split, code in zip(splits, row, strict=True)) for row in present]
+    names = [split.labels for split in splits]
+    if len(set().union(*names)) < sum(map(len, names)):  # Such as two columns of "yes" and "no".
+        names = [
+            [label if split.column in label else f"{split.column}={label}" for label in split.labels]
+            for split in splits
+        ]
+    return codes, [", ".join(labels[code] for labels, code in zip(names, row, strict=True)) for row in present]
 
 
 def _split(trial: Trial, factor: Any) -> _Split:
@@ -133,6 +149,8 @@ def _split(trial: Trial, factor: Any) -> _Split:
             f"by takes a column name, ExposureCuts, ExposureQuantiles or a list of these, not {type(factor).__name__}."
         )
     column = trial[factor]
+    if column.ndim != 1:
+        raise ValueError(f"Column {factor!r} varies between a subject's visits, so it cannot define strata.")
     if factor not in trial.levels:
         _require_concrete(factor, column)
         values, codes = np.unique(trial.finite_numbers(factor), return_inverse=True)
@@ -143,6 +161,8 @@ def _split(trial: Trial, factor: Any) -> _Split:
     require_rows(column >= 0, np.full(column.shape, np.nan), f"Column {factor!r}", "has a missing value", remedy)
     _require_few(len(levels.labels), factor)
     labels = [label if isinstance(label, str) and label != ALL else f"{factor}={label}" for label in levels.labels]
+    if not is_traced(column):
+        _require_filled(column, labels, f"If that is intended, remove the unused categories of {factor!r}.")
     return _Split(factor, column, labels, levels.ordered)
 
 
@@ -150,7 +170,12 @@ def _split_exposure(trial: Trial, factor: ExposureCuts | ExposureQuantiles) -> _
     name = factor.column
     _require_concrete(name, trial[name])
     exposures = trial.finite_numbers(name)
-    on_placebo = (exposures == factor.placebo) & (exposures == exposures.min())
+    on_placebo = exposures == factor.placebo
+    if factor.placebo is not None and (exposures.min() < factor.placebo if on_placebo.any() else factor.placebo != 0):
+        raise ValueError(
+            f"placebo={factor.placebo:g} must be the lowest value of column {name!r}, which is {exposures.min():g}. "
+            "Give the subjects on placebo the lowest value and name it, or pass placebo=None if there are none."
+        )
     if on_placebo.all():
         raise ValueError(f"Column {name!r} is {factor.placebo} for every subject, so it cannot define strata.")
     cuts = factor.cut_points(exposures[~on_placebo])
@@ -160,8 +185,7 @@ def _split_exposure(trial: Trial, factor: ExposureCuts | ExposureQuantiles) -> _
     codes: AnyArray = np.searchsorted(cuts, exposures, side="left")
     if on_placebo.any():
         codes, labels = np.where(on_placebo, 0, codes + 1), ["placebo", *labels]
-    for empty in np.flatnonzero(np.bincount(codes, minlength=len(labels)) == 0)[:1]:
-        raise ValueError(f"No subject falls in the stratum '{labels[empty]}'. Remove or move that cut point.")
+    _require_filled(codes, labels, "Remove or move that cut point.")
     _require_few(len(labels), name)
     return _Split(name, codes, labels, ordered=True, cuts=cuts)
 
@@ -170,6 +194,11 @@ def _distinct_text(values: np.ndarray, digits: int) -> list[str]:
     """The values to at least `digits` significant digits, and as many more as tell them apart."""
     text = [np.format_float_positional(value, digits, fractional=False, trim="-") for value in values]
     return text if len(set(text)) == len(text) else _distinct_text(values, digits + 1)
+
+
+def _require_filled(codes: np.ndarray, labels: Sequence[str], remedy: str) -> None:
+    for empty in np.flatnonzero(np.bincount(codes, minlength=len(labels)) == 0)[:1]:
+        raise ValueError(f"No subject falls in the stratum '{labels[empty]}', so it is empty. {remedy}")
 
 
 def _require_few(strata: int, name: str, *, continuous: bool = False) -> None:

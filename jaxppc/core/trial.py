@@ -2,14 +2,17 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray, as_floats, is_traced, namespace
+from jaxppc.core.labels import Levels
 from jaxppc.core.validation import require_rows
+
+WHOLE_TRIAL = "*"
+"""Recorded as read when the trial is handed to a transformation, which may read any column unseen."""
 
 
 class MissingColumnError(ValueError, KeyError):
@@ -18,12 +21,14 @@ class MissingColumnError(ValueError, KeyError):
     __str__ = ValueError.__str__
 
 
-@dataclass(frozen=True)
-class Levels:
-    """The labels behind the codes of a column. Code -1 is a missing label."""
+class Design(NamedTuple):
+    """What a trial knows beyond its columns."""
 
-    labels: tuple[Any, ...]
-    ordered: bool
+    visit: str = "visit"  # The name of the second axis of repeated measures.
+    visits: tuple[Any, ...] = ()
+    id: str | None = None
+    dropped_rows: int = 0
+    missing_rule: str = "observed"
 
 
 @jax.tree_util.register_pytree_node_class
@@ -31,11 +36,20 @@ class Trial(Mapping[str, AnyArray]):
     """Columns of arrays, subjects first. Build one with `as_trial`.
 
     A column of text, categories or very large integers holds codes, and `levels[name]` holds their labels.
+    Repeated measures are `[subject, visit]`. If they came from long-format data, `source_rows` has the row behind each.
     """
 
-    def __init__(self, columns: Mapping[str, AnyArray], levels: Mapping[str, Levels]):
+    def __init__(
+        self,
+        columns: Mapping[str, AnyArray],
+        levels: Mapping[str, Levels],
+        design: Design | None = None,
+        source_rows: np.ndarray | None = None,
+    ):
         self._columns = dict(columns)
         self.levels = dict(levels)
+        self.design = design or Design()
+        self.source_rows = source_rows
         self._reads: set[str] | None = None
 
     def __getitem__(self, name: str) -> AnyArray:
@@ -55,7 +69,9 @@ class Trial(Mapping[str, AnyArray]):
         return len(self._columns)
 
     def __repr__(self) -> str:
-        return f"Trial({self.n_subjects} subjects; columns: {', '.join(self)})"
+        visits = f", {len(self.design.visits)} visits" if self.design.visits else ""
+        columns = ", ".join(f"{name} {list(column.shape)}" for name, column in self._columns.items())
+        return f"Trial({self.n_subjects} subjects{visits}: {columns})"
 
     @property
     def n_subjects(self) -> int:
@@ -71,6 +87,24 @@ class Trial(Mapping[str, AnyArray]):
         if label not in labels:
             raise ValueError(f"Column {name!r} has no label {label!r}. Its labels are {list(labels[:20])}.")
         return labels.index(label)
+
+    def label(self, name: str, row: int) -> Any:
+        """One value of a column, as the data gave it."""
+        value = self[name][row].item()
+        return self.levels[name].labels[value] if name in self.levels else value
+
+    def name_subject(self, row: int) -> str:
+        """How a message refers to a subject."""
+        return f"row {row}" if self.design.id is None else f"subject {self.label(self.design.id, row)!r}"
+
+    def is_missing(self, name: str) -> AnyArray:
+        column = self[name]
+        return column < 0 if name in self.levels else column != column
+
+    def floats(self, name: str) -> AnyArray:
+        """Numbers or codes as floats, NaN where missing."""
+        column = as_floats(self[name], name)
+        return namespace(column).where(column < 0, np.nan, column) if name in self.levels else column
 
     def numbers(self, name: str) -> AnyArray:
         """A column that must hold numbers, never the codes of labels."""
@@ -92,10 +126,17 @@ class Trial(Mapping[str, AnyArray]):
         require_rows(abs(column) < np.inf, column, f"Column {name!r}", "has a missing or infinite value", remedy)
         return column
 
+    def require_covariate(self, name: str) -> None:
+        """Raise if a model that reads this column would get something other than what the data mean."""
+        if name in self.levels and not self.levels[name].ordered and any(map(_is_decimal, self.levels[name].labels)):
+            self.numbers(name)  # Numbers that were read as text.
+        if self[name].ndim == 1:
+            remedy = "Fill it in, or remove the subject."
+            require_rows(~self.is_missing(name), self.floats(name), f"Column {name!r}", "has a missing value", remedy)
+
     def with_columns(self, columns: Mapping[str, AnyArray]) -> "Trial":
-        """A copy in which these numeric columns are added or replaced."""
-        levels = {name: levels for name, levels in self.levels.items() if name not in columns}
-        return Trial({**self._columns, **columns}, levels)
+        """A copy in which these columns are added or replaced. A column that has labels keeps them."""
+        return Trial({**self._columns, **columns}, self.levels, self.design, self.source_rows)
 
     def take(self, rows: AnyArray) -> "Trial":
         """The subjects in these rows."""
@@ -120,68 +161,15 @@ class Trial(Mapping[str, AnyArray]):
         return view
 
     def tree_flatten(self) -> tuple[list[AnyArray], tuple[Any, ...]]:
-        # Flattening hands every column to a transformation, which may read any of them unseen.
-        return [self[name] for name in self], (tuple(self), tuple(self.levels.items()))
+        if self._reads is not None:
+            self._reads.add(WHOLE_TRIAL)
+        return list(self._columns.values()), (tuple(self), tuple(self.levels.items()), self.design)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], columns: list[AnyArray]) -> "Trial":
-        names, levels = static
-        return cls(dict(zip(names, columns, strict=True)), dict(levels))
+        names, levels, design = static
+        return cls(dict(zip(names, columns, strict=True)), dict(levels), design)
 
 
-def as_trial(data: Any) -> Trial:
-    """Convert a pandas or polars data frame, or a dict of arrays, with one row per subject.
-
-    Floats keep their precision. Text, categories and integers beyond 32 bits become codes.
-
-    >>> trial = as_trial({"arm": ["placebo", "active", "active"], "auc": [0.0, 1.2, 3.4]})
-    >>> trial["arm"], trial.levels["arm"].labels
-    (array([1, 0, 0], dtype=int32), ('active', 'placebo'))
-    """
-    if isinstance(data, Trial):
-        return data
-    if not (isinstance(data, Mapping) or hasattr(data, "columns")):
-        raise ValueError(f"data must be a data frame or a dict of arrays, not {type(data).__name__}.")
-    names = list(data if isinstance(data, Mapping) else data.columns)
-    columns: dict[str, AnyArray] = {}
-    levels = {}
-    for name in names:
-        if names.count(name) > 1:
-            raise ValueError(f"data has several columns called {name!r}. Rename or drop all but one.")
-        columns[str(name)], column_levels = _encode(data[name])
-        if column_levels:
-            levels[str(name)] = column_levels
-    lengths = {name: len(column) if column.ndim else "a single value" for name, column in columns.items()}
-    if len(set(lengths.values())) > 1 or "a single value" in lengths.values():
-        raise ValueError(f"Every column needs one row per subject, but the lengths are {lengths}.")
-    if not any(lengths.values()):
-        raise ValueError("data has no subjects. It needs at least one column and one row.")
-    return Trial(columns, levels)
-
-
-def _encode(column: Any) -> tuple[AnyArray, Levels | None]:
-    if is_traced(column):
-        return column, None
-    # pandas categoricals and polars enums state their order. A polars categorical states none.
-    stated = getattr(getattr(column, "dtype", None), "categories", None)
-    if hasattr(stated, "to_list"):
-        order = column.dtype.categories.to_list()
-        ordered = getattr(column.dtype, "ordered", True) or order != sorted(order, key=str)
-        return _encode_labels(np.asarray(column, dtype=object), order, bool(ordered))
-    values = np.asarray(column)
-    # JAX would wrap integers beyond 32 bits around without a word.
-    if values.dtype.kind in "bf" or (values.dtype.kind in "iu" and np.all(values.astype(np.int32) == values)):
-        return values, None
-    # NumPy turns the NaN in a list of text into "nan"; as an object it stays missing.
-    return _encode_labels(np.asarray(column, dtype=object) if values.dtype.kind == "U" else values, None, False)
-
-
-def _encode_labels(values: np.ndarray, order: list[Any] | None, ordered: bool) -> tuple[np.ndarray, Levels | None]:
-    import pandas as pd
-
-    codes, found = pd.factorize(values.ravel() if order is None else pd.Categorical(values, order), sort=True)
-    labels = tuple(pd.Index(found).tolist())
-    if order is None and all(isinstance(x, float) or (isinstance(x, int) and abs(x) < 2**31) for x in labels):
-        # Numbers with gaps, such as [1, None], arrive as objects.
-        return np.array([*labels, np.nan], dtype=float)[codes].reshape(values.shape), None
-    return codes.astype(np.int32).reshape(values.shape), Levels(labels, ordered)
+def _is_decimal(label: Any) -> bool:
+    return isinstance(label, str) and label.lstrip("-").replace(".", "", 1).isdigit()

@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.draws import replicate_key
 from jaxppc.core.protocols import LARGE_TRIAL, Unfinished
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count
+from jaxppc.engine.failure import FailedChunk, explaining_failures
 from jaxppc.engine.program import Job, batch_inputs, compile_chunk, finish_batch, run_batch
 from jaxppc.engine.progress import progress_bar
 
@@ -42,7 +42,7 @@ def _default_lanes(size: int) -> int:
 
 
 def _run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
-    inputs = batch_inputs(words, indices.start, math.ceil(len(indices) / lanes), lanes)
+    inputs = batch_inputs(words, indices[0], indices[-1], math.ceil(len(indices) / lanes), lanes)
     summaries, failed = lax.map(lambda batch: run_batch(job, *batch), inputs)
 
     def unbatch(values: jax.Array) -> jax.Array:
@@ -68,22 +68,23 @@ def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any
     workers = max(min(cores, _MAX_VALUES_IN_FLIGHT // (lanes * job.size)), 1)
     per_chunk = math.ceil(batches / (workers * math.ceil(batches / (workers * capacity))))
 
-    def store_chunk(start: int) -> np.ndarray:
-        filled = min(per_chunk, batches - start)
-        summaries, failed = run_chunk(np.int32(indices.start + start * lanes), np.int32(filled))
-        summaries = jax.tree.map(np.asarray, summaries)
-        for batch in range(filled):
+    def store_chunk(start: int) -> int:
+        chunk = indices[start * lanes : (start + per_chunk) * lanes]
+        try:
+            summaries, failed = jax.tree.map(np.asarray, run_chunk(np.int32(chunk[0]), np.int32(chunk[-1])))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            raise FailedChunk(chunk, None) from error
+        if failed.any():
+            raise FailedChunk(chunk, failed.ravel()[: len(chunk)])
+        for batch in range(math.ceil(len(chunk) / lanes)):
             finished = finish_batch(host_job, jax.tree.map(operator.itemgetter(batch), summaries))
             for store, values in zip(stores, finished, strict=True):
                 store[..., start + batch, :] = values
-        return np.asarray(failed)[:filled].ravel()[: len(indices) - start * lanes]
+        return len(chunk)
 
-    starts = range(0, batches, per_chunk)
-    with progress_bar(len(indices)) as advance:
-        for start, failed in zip(starts, in_threads(store_chunk, starts, workers), strict=True):
-            if failed.any():
-                raise _failure(job, words, indices[start * lanes + int(failed.argmax())])
-            advance(len(failed))
+    with explaining_failures(job, words), progress_bar(len(indices)) as advance:
+        for finished in in_threads(store_chunk, range(0, batches, per_chunk), workers):
+            advance(finished)
     return jax.tree.map(
         lambda store: np.moveaxis(store.reshape(*store.shape[:-2], batches * lanes), -1, 0)[: len(indices)], stores
     )
@@ -106,17 +107,3 @@ def _require_storable(cells: int, replicates: int) -> None:
             f"{replicates:,} replicates of {cells:,} summary values exceed the limit of {MAX_STORED_VALUES:,} stored "
             f"values. Use at most {MAX_STORED_VALUES // cells - 1:,} replicates, or smaller summaries."
         )
-
-
-def _failure(job: Job, words: AnyArray, index: int) -> ValueError:
-    """Run the failed replicate again on concrete values, where a step can name the cause itself."""
-    _, failures = job(replicate_key(words, index), False, False)
-    causes = [
-        f"{reason}, for {np.sum(struck)} of {np.size(struck)} subjects, first in row {np.argmax(struck)}"
-        for reason, struck in failures.items()
-        if np.any(struck)
-    ]
-    return ValueError(
-        f"Replicate {index} failed: {causes[0] if causes else 'a step gave an invalid value'}. "
-        "Check the parameters and those subjects' covariates."
-    )

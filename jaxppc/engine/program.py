@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.draws import replicate_key
-from jaxppc.core.protocols import Unfinished
+from jaxppc.core.protocols import Failures, Unfinished
 
 OBSERVED = -1
 """The index at which a job summarises the observed trial, by the very instructions that serve the replicates."""
@@ -23,15 +23,20 @@ class Job(eqx.Module):
     """The work of one replicate."""
 
     @abc.abstractmethod
-    def __call__(self, key: PRNGKeyArray, is_observed: AnyArray, on_cpu: bool) -> tuple[list[Any], dict[str, Array]]:
+    def __call__(self, key: PRNGKeyArray, index: AnyArray, on_cpu: bool) -> tuple[list[Any], Failures]:
         """Float summaries, and for each kind of failure, which subjects it struck.
 
         If `on_cpu`, NumPy runs between compiled calls at no cost in transfer, and a summary may be left `Unfinished`.
+        A concrete key asks for the failures alone.
         """
 
     @abc.abstractmethod
     def finish(self, position: int, columns: tuple[np.ndarray, ...]) -> np.ndarray:
         """An unfinished summary `[..., lane]`, from its columns `[subject, ..., lane]`."""
+
+    @abc.abstractmethod
+    def name_subject(self, row: int) -> str:
+        """How a message refers to a subject."""
 
     @property
     @abc.abstractmethod
@@ -43,7 +48,7 @@ def run_batch(job: Job, keys: PRNGKeyArray, indices: Array, on_cpu: bool = False
     """The summaries `[..., lane]` of one batch, and whether each replicate failed."""
 
     def replicate(key: PRNGKeyArray, index: Array) -> tuple[Any, Array]:
-        summaries, failures = job(key, index == OBSERVED, on_cpu)
+        summaries, failures = job(key, index, on_cpu)
         failed = functools.reduce(jnp.logical_or, failures.values(), jnp.array(False)).any()
         return summaries, failed & (index != OBSERVED)
 
@@ -60,17 +65,20 @@ def finish_batch(job: Job, summaries: list[Any]) -> list[np.ndarray]:
     ]
 
 
-def batch_inputs(words: AnyArray, first: AnyArray, batches: int, lanes: int) -> tuple[PRNGKeyArray, Array]:
+def batch_inputs(
+    words: AnyArray, first: AnyArray, last: AnyArray, batches: int, lanes: int
+) -> tuple[PRNGKeyArray, Array]:
     """Keys and indices `[batch, lane]`. Made outside the loop, or XLA would derive a key again for each subject."""
-    indices = first + jnp.arange(batches * lanes, dtype=jnp.int32).reshape(batches, lanes)
-    return jnp.vectorize(lambda index: replicate_key(words, index))(indices), indices
+    # Spare lanes repeat a real replicate: one that nobody asked for must not be able to raise an error.
+    indices = jnp.minimum(first + jnp.arange(batches * lanes, dtype=jnp.int32).reshape(batches, lanes), last)
+    return jnp.vectorize(lambda index: replicate_key(words, index))(jnp.maximum(indices, 0)), indices
 
 
 def run_chunk(
-    job: Job, words: AnyArray, first: AnyArray, batches: AnyArray, capacity: int, lanes: int, on_cpu: bool
+    job: Job, words: AnyArray, first: AnyArray, last: AnyArray, capacity: int, lanes: int, on_cpu: bool
 ) -> Any:
-    """Results `[capacity, ..., lane]`, of which the first `batches` are filled. One program serves any number."""
-    keys, indices = batch_inputs(words, first, capacity, lanes)
+    """Results `[capacity, ..., lane]`, filled as far as replicate `last`. One program serves any number."""
+    keys, indices = batch_inputs(words, first, last, capacity, lanes)
     batch = jax.jit(lambda keys, indices: run_batch(job, keys, indices, on_cpu))
     empty = jax.tree.map(
         lambda result: jnp.zeros((capacity, *result.shape), result.dtype), batch.eval_shape(keys[0], indices[0])
@@ -80,11 +88,11 @@ def run_chunk(
         new = batch(keys[position], indices[position])
         return jax.tree.map(lambda old, new: lax.dynamic_update_index_in_dim(old, new, position, 0), results, new)
 
-    return lax.fori_loop(0, batches, fill, empty)
+    return lax.fori_loop(0, (last - first) // lanes + 1, fill, empty)
 
 
 def compile_chunk(job: Job, words: AnyArray, capacity: int, lanes: int) -> tuple[Any, Any]:
-    """`run(first, batches)`, and the shapes that it returns. Only new shapes or new code compile anything."""
+    """`run(first, last)`, and the shapes that it returns. Only new shapes or new code compile anything."""
     leaves, structure = jax.tree.flatten((job, words))
     arrays = jax.device_put([leaf if eqx.is_array(leaf) else None for leaf in leaves])
     static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
@@ -95,10 +103,10 @@ def compile_chunk(job: Job, words: AnyArray, capacity: int, lanes: int) -> tuple
 
 @functools.lru_cache(maxsize=64)
 def _compiled(structure: Any, static: tuple, shapes: tuple, capacity: int, lanes: int, precision: Any) -> Any:
-    def chunk(arrays: tuple, first: Array, batches: Array) -> Any:
+    def chunk(arrays: tuple, first: Array, last: Array) -> Any:
         leaves = [array if constant is None else constant[1] for array, constant in zip(arrays, static, strict=True)]
         job, words = jax.tree.unflatten(structure, leaves)
-        return run_chunk(job, words, first, batches, capacity, lanes, jax.default_backend() == "cpu")
+        return run_chunk(job, words, first, last, capacity, lanes, jax.default_backend() == "cpu")
 
     scalar = jax.ShapeDtypeStruct((), jnp.int32)
     # XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -10,11 +9,12 @@ from jaxppc.core.arrays import AnyArray, namespace, to_jax
 from jaxppc.core.ordering import lanes_last
 from jaxppc.core.outcome import as_outcome
 from jaxppc.core.validation import time_points
+from jaxppc.estimators.estimate import Estimate
 from jaxppc.estimators.intervals import Transform, confidence_limits
 from jaxppc.estimators.table import LifeTable
 
 
-class SurvivalEstimate(eqx.Module):
+class SurvivalEstimate(Estimate):
     """A Kaplan-Meier estimate, with Greenwood's standard error, confidence limits and the risk set. Each is `[time]`.
 
     All but `at_risk` are NaN past the last follow-up. Once `survival` is zero it stays so, with NaN error and limits.
@@ -27,7 +27,7 @@ class SurvivalEstimate(eqx.Module):
     at_risk: Int[Array, " time"]
 
 
-class CumulativeHazardEstimate(eqx.Module):
+class CumulativeHazardEstimate(Estimate):
     """A Nelson-Aalen estimate with its standard error and the risk set. Each is `[time]`."""
 
     cumulative_hazard: Float[Array, " time"]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -10,11 +9,12 @@ from jaxppc.core.arrays import AnyArray, safe_sqrt, to_jax
 from jaxppc.core.outcome import as_outcome
 from jaxppc.core.validation import probability_points, time_points
 from jaxppc.estimators.curves import greenwood
+from jaxppc.estimators.estimate import Estimate
 from jaxppc.estimators.intervals import Transform, confidence_limits
 from jaxppc.estimators.table import LifeTable
 
 
-class QuantileEstimate(eqx.Module):
+class QuantileEstimate(Estimate):
     """Event-time quantiles and their confidence limits, each `[probability]`. One that is not reached is inf."""
 
     time: Float[Array, " probability"]
@@ -22,7 +22,7 @@ class QuantileEstimate(eqx.Module):
     upper: Float[Array, " probability"]
 
 
-class RestrictedMeanEstimate(eqx.Module):
+class RestrictedMeanEstimate(Estimate):
     """The restricted mean survival time and its standard error, each `[horizon]`."""
 
     mean: Float[Array, " horizon"]

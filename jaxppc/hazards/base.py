@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import AnyArray
-from jaxppc.core.trial import Trial
+from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.trial import WHOLE_TRIAL, Trial
 
 Times: TypeAlias = Float[Array, " time"]
 Subject: TypeAlias = Mapping[str, AnyArray]
@@ -52,6 +53,16 @@ class Hazard(eqx.Module):
 
     def validate(self, trial: Trial) -> None:
         """Raise if the trial lacks something that this hazard needs."""
+        if not self.is_built_in and not trial.is_traced:
+            refuse_label_comparison(type(self).cumulative, trial.levels)
+            reads: set[str] = set()
+            view = trial.recording(reads)
+            jax.eval_shape(lambda: view.map_subjects(lambda subject: self.cumulative(jnp.ones(1), subject)))
+            for name in sorted(reads - {WHOLE_TRIAL}):
+                trial.require_covariate(name)
+
+    def __repr__(self) -> str:
+        return eqx.tree_pformat(self) if is_traced(self) else self.describe()
 
     def describe(self) -> str:
         """The model with its parameter values, for the report."""

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.conversion import as_trial
+from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges, time_points
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.numerics import risk_from
@@ -86,6 +87,10 @@ def require_cumulative(cumulative: np.ndarray, times: np.ndarray, first_row: int
     if np.any(times[1:] < times[:-1]):
         order = np.argsort(times)
         cumulative, times = cumulative[:, order], times[order]
+    if times[0] == 0 and np.any(np.abs(cumulative[:, 0]) > 1e-6):
+        raise ValueError(
+            "The cumulative hazard is not zero at time 0. Return the integral of the hazard, not the hazard."
+        )
     valid = cumulative >= 0
     valid[:, 1:] &= cumulative[:, 1:] >= cumulative[:, :-1] * (1 - np.sqrt(np.finfo(cumulative.dtype).eps))
     if not valid.all():

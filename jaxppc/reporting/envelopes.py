@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxppc.comparison.result import Comparison, fewest_replicates, show
+from jaxppc.comparison.result import FEW, Comparison, fewest_replicates, show
+from jaxppc.core.protocols import Axis
 from jaxppc.reporting import style
 
 _CURVE_POINTS = 8  # With fewer, a connected band would suggest values between them.
@@ -15,33 +16,45 @@ _CURVE_POINTS = 8  # With fewer, a connected band would suggest values between t
 
 def row_of(comparison: Comparison, index: tuple[int | slice, ...]) -> Comparison:
     """The cells at one position of the leading axes, as vectors. Bands are NaN where nothing can be compared."""
-    row = jax.tree.map(lambda values: np.atleast_1d(np.asarray(values)[index[: np.ndim(values)]]), comparison)
+    row = jax.tree.map(np.atleast_1d, comparison.select(index))
     # Past the last follow-up, only the replicates whose curve has reached zero are defined: their range would mislead.
     enough = (row.defined >= fewest_replicates(row.level)) & ~np.isnan(row.observed)
     ends = ("median", "lower", "upper", "joint_lower", "joint_upper")
     return dataclasses.replace(row, **{name: np.where(enough, getattr(row, name), np.nan) for name in ends})
 
 
-def draw_row(ax: Axes, row: Comparison, centre: Any = None) -> None:
-    """A curve in bands if the last axis is a long run of numbers, and otherwise points in envelopes."""
-    labels = row.axes[-1].labels if row.axes else ("",)
-    if len(labels) >= _CURVE_POINTS and not isinstance(labels[0], str):
-        x = np.array(labels, dtype=float)
+def draw_row(ax: Axes, row: Comparison, centre: Any = None, tag: str = "") -> None:
+    """A curve in bands if the last axis is visits or a long run of numbers, and otherwise points in envelopes."""
+    axis = row.axes[-1] if row.axes else Axis("", ("",))
+    is_numeric = not isinstance(axis.labels[0], str)
+    is_curve = len(axis.labels) > 1 if axis.is_visits else is_numeric and len(axis.labels) >= _CURVE_POINTS
+    x = np.array(axis.labels, dtype=float) if is_curve and is_numeric else np.arange(len(axis.labels))
+    if not (is_curve and is_numeric):
+        style.name_categories(ax, [show(label) for label in axis.labels])
+    if is_curve and np.sum(seen := ~np.isnan(row.observed)) > 1:
+        x, row = x[seen], jax.tree.map(lambda values: values[seen] if len(values) == len(seen) else values, row)
         draw_bands(ax, x, row)
-        ax.plot(x, row.observed, color=style.OBSERVED, lw=1.3, label="Observed")
-        mark_outside(ax, x, row.observed, row, size=3.5)
+        ax.plot(x, row.observed, "o-", ms=3.5 * (len(x) <= 30), color=style.OBSERVED, lw=1.3, label="Observed")
+        mark_outside(ax, x, row.observed, row, size=5 if len(x) <= 30 else 3.5)
     else:
-        x = np.arange(len(labels))
-        draw_envelopes(ax, x, row, 0.55, centre)
-        style.name_categories(ax, [show(label) for label in labels])
+        draw_envelopes(ax, x, row, 0.55 * np.diff(x).min(initial=np.ptp(x) or 1), centre)
+    if row.sparse.any():
+        hollow: Any = {"color": "white", "mec": style.OBSERVED, "mew": 0.5, "label": f"Fewer than {FEW} subjects"}
+        ax.plot(x[row.sparse], row.observed[row.sparse], "o", ms=3, **hollow)
+    if tag:
+        ax.annotate(tag, (x[-1], row.observed[-1]), (5, 0), textcoords="offset points", va="center", size=style.SMALL)
 
 
-def draw_bands(ax: Axes, x: np.ndarray, row: Comparison) -> None:
+def draw_bands(ax: Axes, x: np.ndarray, row: Comparison, stepped: bool = False) -> None:
     """Both bands and the replicates' median, as curves."""
     pointwise, simultaneous = style.band_labels(row.level)
-    ax.fill_between(x, row.joint_lower, row.joint_upper, color=style.SIMULTANEOUS, lw=0, label=simultaneous)
-    ax.fill_between(x, row.lower, row.upper, color=style.POINTWISE, lw=0, label=pointwise)
-    ax.plot(x, row.median, color=style.MODEL, lw=1, ls="--", label="Median of replicates")
+    step: Any = "post" if stepped else None
+    ax.fill_between(
+        x, row.joint_lower, row.joint_upper, step=step, color=style.SIMULTANEOUS, lw=0, label=simultaneous, zorder=0.9
+    )
+    ax.fill_between(x, row.lower, row.upper, step=step, color=style.POINTWISE, lw=0, label=pointwise)
+    drawstyle = "steps-post" if stepped else "default"
+    ax.plot(x, row.median, drawstyle=drawstyle, color=style.MODEL, lw=1, ls="--", label="Median of replicates")
 
 
 def draw_envelopes(ax: Axes, x: np.ndarray, row: Comparison, width: float, expected: Any = None) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxppc.checks.event_result import THIN, EventResult
-from jaxppc.comparison.result import show
+from jaxppc.checks.event_result import EventResult
+from jaxppc.comparison.result import FEW, show
 from jaxppc.reporting import style
 from jaxppc.reporting.envelopes import draw_bands, draw_envelopes, draw_row, mark_outside, row_of
 
@@ -21,14 +21,14 @@ def survival(ax: Axes, result: EventResult, stratum: int) -> None:
     time, event, curve = (
         x[table.groups.slices()[stratum]] for x in (table.time, table.event, np.exp(table.log_survival))
     )
-    draw_bands(ax, times, row)
+    draw_bands(ax, times, row, stepped=result.has_visits)
     ax.step(np.append(0, time), np.append(1, curve), where="post", color=style.OBSERVED, lw=1.3, label="Observed")
     if 0 < np.sum(~event) <= _MOST_CENSORING_TICKS:
         ax.plot(time[~event], curve[~event], "|", ms=4, mew=0.6, color=style.OBSERVED, label="Censored")
     mark_outside(ax, times, row.observed, row, size=3.5)
     end = times[-1] or 1
-    if (thin_from := time[-THIN] if len(time) >= THIN else 0) < end:
-        ax.axvspan(thin_from, end, color="black", alpha=0.06, lw=0, label=f"Fewer than {THIN} at risk")
+    if (thin_from := time[-FEW] if len(time) >= FEW else 0) < end:
+        ax.axvspan(thin_from, end, color="black", alpha=0.06, lw=0, label=f"Fewer than {FEW} at risk")
     ax.set_xlim(0, end)
     ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end))
     ticks = ticks[ticks <= end * (1 + 1e-9)]
@@ -72,7 +72,7 @@ def discrepancy(ax: Axes, result: EventResult, horizon: int) -> None:
             ms=3,
             color="white",
             mec=style.OBSERVED,
-            label=f"Fewer than {THIN} at risk",
+            label=f"Fewer than {FEW} at risk",
         )
     style.name_categories(ax, result.labels)
     title = f"{result.time_name} = {show(result.horizons[horizon])}"
@@ -93,10 +93,12 @@ def calibration(ax: Axes, result: EventResult, _: int) -> None:
         # A legend skips labels that start with an underscore; a zero-width space in front keeps them.
         name = f"\u200b{style.plain(label)}" if len(result.labels) <= 12 else None
         ax.plot(rows["predicted"], rows["observed"], "o-", ms=5.5, lw=0.9, color=colour, label=name)
+    outside = row_of(result["risk"], ())
+    mark_outside(ax, result.predicted_risk, outside.observed, outside, size=4)
     if len(thin := table[table["thin"]]):
         ax.plot(
             thin["predicted"], thin["observed"], "o", ms=3.5, color="white", mec=style.OBSERVED, mew=0.5,
-            label=f"Fewer than {THIN} at risk",
+            label=f"Fewer than {FEW} at risk",
         )  # fmt: skip
     ax.set(xlim=(0, top), ylim=(0, top), aspect="equal")
     horizons = ", ".join(map(show, result.horizons[:6])) + ", …" * (len(result.horizons) > 6)

@@ -3,13 +3,16 @@
 import base64
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
-from jaxppc.checks.event_result import THIN, EventResult
+from jaxppc.checks.event_result import EventResult
 from jaxppc.checks.result import CheckResult
+from jaxppc.comparison.result import FEW
 from jaxppc.reporting.plots import draw_figure, panels_of
 
 _PANELS_PER_FIGURE = 9
@@ -27,7 +30,7 @@ _EVENT_SECTIONS = [
         "Risk at each horizon",
         "D is the observed risk, one minus Kaplan-Meier, less the mean predicted risk. It is positive where the model "
         "predicts too few events. Judge it by the replicates' range; se is Greenwood's standard error. "
-        f"A row is marked thin where fewer than {THIN} subjects are at risk.",
+        f"A row is marked thin where fewer than {FEW} subjects are at risk.",
         ["discrepancy", "calibration"],
         "Risk at each horizon",
     ),
@@ -41,29 +44,35 @@ _EVENT_SECTIONS = [
 ]
 
 
-def report(result: CheckResult, path: str | os.PathLike[str]) -> Path:
-    """Write the result as one HTML file that needs no network, and return its path."""
-    if not isinstance(result, CheckResult):
-        raise ValueError(f"report takes the result of check or check_events, not {type(result).__name__}.")
+def report(result: CheckResult | Sequence[CheckResult], path: str | os.PathLike[str]) -> Path:
+    """Write a result, or a list of them, as one HTML file that needs no network, and return its path."""
+    results = list(result) if isinstance(result, list | tuple) and result else [result]
+    checks = [check for check in results if isinstance(check, CheckResult)]
+    if len(checks) < len(results):
+        raise ValueError(f"report takes results of check or check_events, not {type(results[-1]).__name__}.")
     path = Path(path)
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot write the report to '{path}'. Give a file name in a folder that exists.")
-    tables = result.tables()
-    if isinstance(result, EventResult):
-        sections = [(title, text, kinds, tables[table]) for title, text, kinds, table in _EVENT_SECTIONS]
-    else:
-        sections = [(result.wording(name).title, "", [name], result[name].table()) for name in result]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = templates.get_template("page.html").render(
-        result=result,
-        is_event_check=isinstance(result, EventResult),
-        overview=tables["Summaries"],
-        sections=[(title, text, _figures(result, kinds), table) for title, text, kinds, table in sections],
+        checks=[(check, _sections(check)) for check in checks],
+        has_events=any(isinstance(check, EventResult) for check in checks),
     )
     path.write_text(page, encoding="utf-8")
     return path
+
+
+def _sections(result: CheckResult) -> list[tuple[str, str, list[str], Any]]:
+    tables = result.tables()
+    if isinstance(result, EventResult):
+        return [(title, text, _figures(result, kinds), tables[table]) for title, text, kinds, table in _EVENT_SECTIONS]
+    sections = [
+        (heading, "", _figures(result, [name]), table)
+        for name, (heading, table) in zip(result, tables.items(), strict=True)
+    ]
+    return [("At a glance", "", _figures(result, ["forest"]), None), *sections]
 
 
 def _figures(result: CheckResult, kinds: list[str]) -> list[str]:
@@ -71,9 +80,9 @@ def _figures(result: CheckResult, kinds: list[str]) -> list[str]:
     images = []
     for kind in kinds:
         panels = panels_of(result, kind)
-        for start in range(0, len(panels), _PANELS_PER_FIGURE):
+        per_figure = 1 if panels[0].size else _PANELS_PER_FIGURE
+        for start in range(0, len(panels), per_figure):
             svg = io.BytesIO()
-            figure = draw_figure(panels[start : start + _PANELS_PER_FIGURE], Figure, kind)
-            figure.savefig(svg, format="svg", metadata={"Date": None})
+            draw_figure(panels[start : start + per_figure], Figure).savefig(svg, format="svg", metadata={"Date": None})
             images.append(base64.b64encode(svg.getvalue()).decode())
     return images

@@ -1,8 +1,7 @@
 """Lay panels out as figures."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,26 +11,32 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from jaxppc.checks.event_result import EventResult
+from jaxppc.checks.findings import cell_name
 from jaxppc.checks.result import CheckResult
-from jaxppc.comparison.result import Comparison, show
+from jaxppc.comparison.result import Comparison
 from jaxppc.reporting import event_panels, style
+from jaxppc.reporting.distributions import draw_distribution, draw_forest, forest_rows
 from jaxppc.reporting.envelopes import draw_row, row_of
 
 MAX_PANELS = 60
+_FOREST_ROWS = 40
 
 
 class Panel(NamedTuple):
     label: Any
     draw: Callable[[Axes], None]
+    scale: Any = None  # Panels with the same one, other than None, share a y axis.
+    size: tuple[float, float] | None = None  # In inches, for a panel that needs the figure's whole width.
 
 
 def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: Any = None, ax: Any = None) -> Figure:
     """Draw a result, and return the matplotlib figure.
 
     Args:
-        kind: the name of a summary; by default the first. For `check_events` the default is "survival", and there are
-            two more: "calibration" (observed against predicted risk) and "discrepancy" (D by stratum and horizon).
-        panels: the label of one panel, or a list of them: strata, or horizons for "discrepancy". By default, all.
+        kind: for a whole result, "forest" (the default) or the name of a summary. For `check_events` the default is
+            "survival", and there are two more: "calibration" (observed against predicted risk) and "discrepancy"
+            (D by stratum and horizon). For one `Comparison`: "bands", "distribution" or "forest".
+        panels: the title of one panel, or a list of them; horizons for "discrepancy". By default, all.
         ax: an Axes for each panel. A single Axes gets the first panel.
     """
     chosen = _choose(panels_of(result, kind), panels)
@@ -40,7 +45,7 @@ def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: A
 
         if len(chosen) > MAX_PANELS:
             raise ValueError(f"This figure would have {len(chosen)} panels. Choose at most {MAX_PANELS} with panels=.")
-        return draw_figure(chosen, plt.figure, kind)
+        return draw_figure(chosen, plt.figure)
     axes = np.ravel(ax)
     if len(axes) < len(chosen) and (panels is not None or len(axes) > 1):
         raise ValueError(
@@ -48,68 +53,111 @@ def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: A
         )
     for target, panel in zip(axes, chosen, strict=False):
         panel.draw(target)
-    axes[0].legend(*_legend_entries(axes[: len(chosen)]), fontsize=style.SMALL, frameon=False)
+    above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 2.4, "borderpad": 0, "ncols": 2}
+    axes[0].legend(*_legend_entries(axes[: len(chosen)]), fontsize=style.SMALL, frameon=False, **above)
     return axes[0].get_figure(root=True)
 
 
 def panels_of(result: CheckResult | Comparison, kind: str | None) -> list[Panel]:
     """Every panel of one kind of figure."""
     if isinstance(result, Comparison):
-        return _comparison_panels(result, kind or "")
-    if not isinstance(result, CheckResult):
-        raise ValueError(f"Pass the result of check, check_events or compare, not {type(result).__name__}.")
-    special: dict[str, tuple[Callable[..., None], Sequence[Any]]] = {}
-    if isinstance(result, EventResult):
-        special = {
-            "survival": (event_panels.survival, result.labels),
-            "calibration": (event_panels.calibration, result.labels[:1]),
-            "discrepancy": (event_panels.discrepancy, result.horizons.tolist()),
-            "counts": (event_panels.counts, result.labels),
+        kinds = {
+            "bands": partial(_band_panels, result, result.name),
+            "distribution": partial(_distribution_panels, result),
+            "forest": partial(_forest_panels, {"": result}, result.name),
         }
-    kinds = list(dict.fromkeys([*special, *result]))
-    kind = kinds[0] if kind is None else kind
+        kind = kind or ("distribution" if np.size(result.observed) == 1 else "bands")
+    elif isinstance(result, CheckResult):
+        kinds = {"forest": partial(_forest_panels, result, None)}
+        for name, comparison in result.items():
+            is_single = np.size(comparison.observed) == 1
+            kinds[name] = (
+                partial(_distribution_panels, comparison)
+                if is_single
+                else partial(_band_panels, comparison, result.wording(name).title)
+            )
+        if isinstance(result, EventResult):
+            kinds |= {
+                name: partial(_event_panels, result, name)
+                for name in ("survival", "calibration", "discrepancy", "counts")
+            }
+        kind = kind or ("survival" if isinstance(result, EventResult) else "forest")
+    else:
+        raise ValueError(f"Pass the result of check, check_events or compare, not {type(result).__name__}.")
     if kind not in kinds:
-        raise ValueError(f"kind must be one of {kinds}, but is {kind!r}.")
-    if kind not in special:
-        return _comparison_panels(result[kind], result.wording(kind).title)
-    draw, labels = special[kind]
-    return [Panel(label, partial(_call, draw, result, position)) for position, label in enumerate(labels)]
+        raise ValueError(f"kind must be one of {list(kinds)}, but is {kind!r}.")
+    return kinds[kind]()
 
 
-def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], kind: str | None) -> Figure:
+def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure]) -> Figure:
     """A grid of panels under one legend."""
-    columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
+    sizes = [panel.size for panel in panels if panel.size]
+    columns = 1 if sizes else len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
     rows = math.ceil(len(panels) / columns)
-    size = (6.2, 5.4 if kind == "calibration" else 4.4) if len(panels) == 1 else (3.6 * columns, 3.1 * rows + 0.5)
-    figure = new_figure(figsize=size, layout=ConstrainedLayoutEngine(hspace=0.08, h_pad=0.08))
-    axes = [figure.add_subplot(rows, columns, position + 1) for position in range(len(panels))]
+    size = (6.2, 4.4) if len(panels) == 1 else (3.6 * columns, 3.1 * rows + 0.5)
+    size = (sizes[0][0], sum(height for _, height in sizes)) if sizes else size
+    figure = new_figure(figsize=size, layout=ConstrainedLayoutEngine(hspace=0.08 / rows, h_pad=0.08))
+    grid = figure.add_gridspec(rows, columns, height_ratios=[height for _, height in sizes] or None)
+    axes = [figure.add_subplot(grid[position]) for position in range(len(panels))]
     for position, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
         panel.draw(ax)
         if position % columns:
             ax.set_ylabel("")
-    if kind in (None, "survival", "risk", "discrepancy"):  # Probabilities are compared across panels; counts are not.
-        limits = [ax.get_ylim() for ax in axes]
-        for ax in axes:
+    for scale in {panel.scale for panel in panels} - {None}:
+        sharing = [ax for ax, panel in zip(axes, panels, strict=True) if panel.scale == scale]
+        limits = [ax.get_ylim() for ax in sharing]
+        for ax in sharing:
             ax.set_ylim(np.min(limits), np.max(limits))
     handles, labels = _legend_entries(axes)
-    across = math.ceil(len(labels) / math.ceil(len(labels) / max(2 * columns, 3)))
+    across = math.ceil(len(labels) / math.ceil(len(labels) / int(size[0] / 1.75)))
     figure.legend(handles, labels, loc="outside lower center", ncols=across, fontsize=style.SMALL, frameon=False)
     return figure
+
+
+def _event_panels(result: EventResult, kind: str) -> list[Panel]:
+    labels = {"calibration": result.labels[:1], "discrepancy": result.horizons.tolist()}.get(kind, result.labels)
+    scale = None if kind == "counts" else kind  # Probabilities are compared across panels; counts are not.
+    size = (6.2, 5.4) if kind == "calibration" else None
+    draw = getattr(event_panels, kind)
+    return [Panel(label, partial(_call, draw, result, k), scale, size) for k, label in enumerate(labels)]
 
 
 def _call(draw: Callable[..., None], result: Any, position: Any, ax: Axes) -> None:
     draw(ax, result, position)
 
 
-def _comparison_panels(comparison: Comparison, name: str) -> list[Panel]:
-    def draw(index: tuple[int, ...], title: str, ax: Axes) -> None:
-        draw_row(ax, row_of(comparison, index))
-        style.finish(ax, title, comparison.axes[-1].name if comparison.axes else "", name)
+def _band_panels(comparison: Comparison, name: str) -> list[Panel]:
+    # The quantiles of one trajectory belong in one panel.
+    overlaid = [axis.name for axis in comparison.axes[-2:-1]] == ["quantile"] and comparison.axes[-1].is_visits
 
-    leading = comparison.axes[:-1]
-    indices = itertools.product(*(range(len(axis.labels)) for axis in leading))
-    titles = (", ".join(map(show, labels)) for labels in itertools.product(*(axis.labels for axis in leading)))
-    return [Panel(title, partial(draw, index, title)) for index, title in zip(indices, titles, strict=True)]
+    def draw(index: tuple[int, ...], ax: Axes) -> None:
+        for inner in [(k,) for k in range(len(comparison.axes[-2].labels))] if overlaid else [()]:
+            row = row_of(comparison, (*index, *inner))
+            draw_row(ax, row, tag=f"{100 * comparison.axes[-2].labels[inner[0]]:g}%" if inner else "")
+        style.finish(ax, cell_name(comparison, index), comparison.axes[-1].name if comparison.axes else "", name)
+
+    indices = np.ndindex(np.shape(comparison.observed)[: -2 if overlaid else -1])
+    has_strata = bool(comparison.axes) and comparison.axes[0].name == "stratum" and "counts" not in comparison.name
+    return [
+        Panel(cell_name(comparison, index), partial(draw, index), index[1:] if has_strata else None)
+        for index in indices
+    ]
+
+
+def _distribution_panels(comparison: Comparison) -> list[Panel]:
+    indices = np.ndindex(np.shape(comparison.observed))
+    return [
+        Panel(cell_name(comparison, index), partial(_call, draw_distribution, comparison, index)) for index in indices
+    ]
+
+
+def _forest_panels(comparisons: Mapping[str, Comparison], unit: str | None) -> list[Panel]:
+    rows = forest_rows(comparisons, _FOREST_ROWS)
+    pages = [rows[start : start + _FOREST_ROWS] for start in range(0, len(rows), _FOREST_ROWS)]
+    return [
+        Panel(number, partial(_call, draw_forest, page, unit), size=(10.0, 1.5 + 0.22 * len(page)))
+        for number, page in enumerate(pages, 1)
+    ]
 
 
 def _choose(available: list[Panel], wanted: Any) -> list[Panel]:

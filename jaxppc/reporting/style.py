@@ -23,7 +23,7 @@ def plain(label: Any) -> str:
 
 def band_labels(level: float) -> tuple[str, str]:
     """Legend text for the pointwise and the simultaneous band."""
-    return f"{100 * level:g}% pointwise", f"{100 * level:g}% simultaneous"
+    return f"{100 * level:g}% pointwise (marginal)", f"{100 * level:g}% simultaneous"
 
 
 def stratum_colours(labels: Sequence[str]) -> list[Any]:

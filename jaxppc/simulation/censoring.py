@@ -24,6 +24,8 @@ _OWN_TIME = (
 class Censoring(Step):
     """A step that ends follow-up at a time C, with a law that is known, so that expected counts are too."""
 
+    role = "censoring"
+
     @abc.abstractmethod
     def followed(self, trial: Trial, rows: slice, times: np.ndarray) -> AnyArray:
         """P(C >= time) for the subjects in `rows`, in a shape that broadcasts to `[subject, time]`."""

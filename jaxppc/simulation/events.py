@@ -68,5 +68,5 @@ class Events(Step):
             )
 
     def describe(self) -> str:
-        found = "" if self.visits is None else f", found at {len(self.visits)} visits"
+        found = "" if self.visits is None else f", rounded up to {len(self.visits)} visits or recording times"
         return f"events from {self.hazard.describe()}{found}"

@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxppc.core.arrays import AnyArray, is_traced, namespace, to_jax
+from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import just_after
-from jaxppc.core.strata import By, stratify
-from jaxppc.core.trial import Trial, as_trial
+from jaxppc.core.strata import By, Strata, stratify
+from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges
 from jaxppc.hazards.base import Hazard
 from jaxppc.hazards.predictions import between, require_cumulative, shared_times
@@ -34,14 +35,17 @@ def expected_counts(
     """
     trial = as_trial(data)
     strata = stratify(trial, by)
-    model = event_model(hazard, ObservedCensoring(strata) if censoring is None else censoring, visits, trial)
+    model = event_model(hazard, censoring, visits, trial, strata)
     return to_jax(sum_within(seen_probabilities(model, trial, interval_edges(edges)), Groups.of(strata)))
 
 
-def event_model(hazard: Hazard, censoring: Any, visits: Any, trial: Trial) -> Chain:
+def event_model(hazard: Hazard, censoring: Any, visits: Any, trial: Trial, strata: Strata) -> Chain:
     """Events, then censoring of a known law, prepared for this trial."""
-    steps = censoring if isinstance(censoring, list | tuple) else [censoring]
+    steps = (
+        censoring if isinstance(censoring, list | tuple) else [ObservedCensoring() if censoring is None else censoring]
+    )
     if all(map(callable, steps)):
+        steps = [step.within(strata) if isinstance(step, ObservedCensoring) else step for step in chain(*steps).steps]
         model = chain(Events(hazard, visits), *steps).prepare(trial)
         if all(isinstance(step, Censoring) for step in model.steps[1:]):
             hazard.validate(trial)

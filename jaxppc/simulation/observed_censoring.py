@@ -27,7 +27,7 @@ class ObservedCensoring(Step):
     of their stratum, given that follow-up lasted until that event.
 
     Args:
-        by: the strata within which censoring is estimated.
+        by: the strata within which censoring is estimated. In `check_events`, by default its own; `[]` pools them.
         end: the end of study, for whoever the estimate leaves uncensored. By default it is the stratum's longest
             follow-up, or unlimited if nobody in the trial was censored.
         conditional: `False` draws every subject's time afresh, as for a new trial.
@@ -44,6 +44,10 @@ class ObservedCensoring(Step):
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
         raise ValueError("ObservedCensoring needs the observed trial first. Call its prepare(trial), or use simulate.")
+
+    def within(self, strata: By) -> "ObservedCensoring":
+        """This scheme in these strata, unless it states its own."""
+        return self if self.by is not None else ObservedCensoring(strata, end=self.end, conditional=self.conditional)
 
     def prepare(self, observed: Trial) -> "EstimatedCensoring":
         if is_traced(observed["time"], observed["event"], self.end):

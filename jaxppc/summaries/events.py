@@ -20,6 +20,8 @@ from jaxppc.summaries.grouping import GroupedSummary
 class OutcomeSummary(GroupedSummary):
     """A summary of the right-censored outcome."""
 
+    reads_outcome = True
+
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
         time = without_gradient(
             trial.numbers("time"),
@@ -33,10 +35,6 @@ class OutcomeSummary(GroupedSummary):
 
     def prefers_host(self, n_subjects: int) -> bool:
         return n_subjects >= LARGE_TRIAL
-
-    @property
-    def reads_outcome(self) -> bool:
-        return True
 
 
 @lanes_last
@@ -57,7 +55,7 @@ class KaplanMeier(OutcomeSummary):
         table = LifeTable.of(columns[0], columns[1], groups)
         return table.xp.exp(table.log_survival_at(self.times, table.departed(self.times)))
 
-    def axes(self) -> tuple[Axis, ...]:
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("time", tuple(self.times.tolist())),)
 
 
@@ -72,7 +70,7 @@ class EventQuantiles(OutcomeSummary):
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         return LifeTable.of(columns[0], columns[1], groups).quantiles(self.probabilities)
 
-    def axes(self) -> tuple[Axis, ...]:
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("probability", tuple(self.probabilities.tolist())),)
 
 
@@ -87,7 +85,7 @@ class CumulativeCounts(OutcomeSummary):
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         return _events_by(columns, groups, self.times).astype(float)
 
-    def axes(self) -> tuple[Axis, ...]:
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("time", tuple(self.times.tolist())),)
 
 
@@ -103,7 +101,7 @@ class IntervalCounts(OutcomeSummary):
         counts = _events_by(columns, groups, open_at_zero(self.edges))
         return (counts[:, 1:] - counts[:, :-1]).astype(float)
 
-    def axes(self) -> tuple[Axis, ...]:
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("interval", tuple(f"({a:g}, {b:g}]" for a, b in pairwise(self.edges.tolist()))),)
 
 

@@ -6,15 +6,25 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 
 from jaxppc.core.arrays import AnyArray, is_traced, namespace, to_jax
 from jaxppc.core.groups import Groups
+from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.protocols import Axis, Summary, Unfinished
-from jaxppc.core.strata import By, stratify
+from jaxppc.core.strata import By, Strata, stratify
 from jaxppc.core.trial import Trial
 
 
-class GroupedSummary(Summary):
+class Divisible(Summary):
+    """A summary that knows how to serve strata."""
+
+    @abc.abstractmethod
+    def divide(self, observed: Trial, strata: Strata) -> Summary:
+        """The prepared summary, with a first axis for the strata."""
+
+
+class GroupedSummary(Divisible):
     """A summary that serves all strata in one pass, so that their number costs nothing."""
 
     @abc.abstractmethod
@@ -23,7 +33,7 @@ class GroupedSummary(Summary):
 
     @abc.abstractmethod
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        """`[group, ...]`, in NumPy or JAX. Trailing axes of the columns, one for many replicates, stay as they are."""
+        """`[group, ...]`, in NumPy or JAX. A last axis of the columns, for many replicates, stays as it is."""
 
     @abc.abstractmethod
     def prefers_host(self, n_subjects: int) -> bool:
@@ -33,20 +43,46 @@ class GroupedSummary(Summary):
         """`[group, ...]` for one trial."""
         return self.evaluate(self.columns(trial), groups)
 
+    def bind(self, observed: Trial) -> "GroupedSummary":
+        """Validate the observed columns, and settle whatever depends on them."""
+        return self
+
+    def sizes_within(self, observed: Trial, groups: Groups) -> AnyArray:
+        return groups.sizes
+
     def __call__(self, trial: Trial) -> AnyArray:
-        return self.within(trial, Groups.single(trial.n_subjects))[0]
+        return self.bind(trial).within(trial, Groups.single(trial.n_subjects))[0]
 
     def prepare(self, observed: Trial) -> Summary:
-        return InGroups(self, Groups.single(observed.n_subjects), None, ())
+        return InGroups(self.bind(observed), None, (), Groups.single(observed.n_subjects))
+
+    def divide(self, observed: Trial, strata: Strata) -> Summary:
+        return InGroups(self.bind(observed), strata.labels, strata.columns, Groups.of(strata))
 
 
-class InGroups(Summary):
-    """A `GroupedSummary` with its groups worked out. Without labels there is one group, and no axis for it."""
+class _Stratified(Summary):
+    """A summary with its strata worked out. Without labels there is one, and no axis for it."""
 
-    summary: GroupedSummary
-    groups: Groups
+    summary: Any
     labels: tuple[str, ...] | None = eqx.field(static=True)
     columns: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def statistic(self) -> Summary:
+        return self.summary.statistic
+
+    @property
+    def fixed_columns(self) -> tuple[str, ...]:
+        return self.columns
+
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
+        return (() if self.labels is None else (Axis("stratum", self.labels),)) + self.summary.axes(observed)
+
+
+class InGroups(_Stratified):
+    """A `GroupedSummary` in its groups."""
+
+    groups: Groups
 
     def __call__(self, trial: Trial) -> AnyArray:
         return self._shaped(self.summary.within(trial, self.groups))
@@ -57,68 +93,44 @@ class InGroups(Summary):
     def finish(self, columns: tuple[AnyArray, ...]) -> AnyArray:
         return self._shaped(self.summary.evaluate(columns, self.groups))
 
-    @property
-    def reads_outcome(self) -> bool:
-        return self.summary.reads_outcome
-
-    @property
-    def fixed_columns(self) -> tuple[str, ...]:
-        return self.columns
-
-    def axes(self) -> tuple[Axis, ...]:
-        return (() if self.labels is None else (Axis("stratum", self.labels),)) + self.summary.axes()
+    def sizes(self, observed: Trial) -> AnyArray:
+        sizes = self.summary.sizes_within(observed, self.groups)
+        for empty in np.flatnonzero(~sizes.reshape(len(sizes), -1).any(axis=1))[:1]:
+            where = "the trial" if self.labels is None else f"the subgroup '{self.labels[empty]}'"
+            raise ValueError(
+                f"{type(self.summary).__name__} has no observed value in {where}, so it is empty. "
+                "Check the column and the visit, or merge or leave out the subgroup."
+            )
+        return self._shaped(sizes)
 
     def _shaped(self, values: AnyArray) -> AnyArray:
         return values[0] if self.labels is None else values
 
 
-class _FunctionSummary(Summary):
-    """A user's function. It always gets JAX arrays, as it does in the replicates."""
+class FunctionSummary(Divisible):
+    """A user's function."""
 
     function: Callable[[Trial], AnyArray]
 
     def __call__(self, trial: Trial) -> AnyArray:
-        value = self.function(trial if trial.is_traced else to_jax(trial))
-        try:
-            return jnp.asarray(value, dtype=float)
-        except (TypeError, ValueError):
-            raise ValueError(f"A summary must return one array of numbers, not {type(value).__name__}.") from None
-
-
-def as_summary(summary: Any) -> Summary:
-    """A Summary, from one or from a plain function."""
-    if not callable(summary) or isinstance(summary, type):
-        raise ValueError(f"A summary is a function of a trial, such as KaplanMeier(times), not {summary!r}.")
-    return summary if isinstance(summary, Summary) else _FunctionSummary(summary)
-
-
-class _ByStrata(Summary):
-    """`by`, before it has seen the design."""
-
-    summary: Summary
-    strata: Any
-
-    def __call__(self, trial: Trial) -> AnyArray:
-        return self.prepare(trial)(trial)
+        return call_on_jax(self.function, trial)
 
     def prepare(self, observed: Trial) -> Summary:
-        strata = stratify(observed, self.strata)
-        groups = Groups.of(strata)
-        if isinstance(self.summary, GroupedSummary):
-            return InGroups(self.summary, groups, strata.labels, strata.columns)
+        refuse_label_comparison(self.function, observed.levels)
+        return self
+
+    def divide(self, observed: Trial, strata: Strata) -> Summary:
         if is_traced(strata):
             raise ValueError("by needs concrete strata for this summary. Close over the data, or over stratify(...).")
+        groups = Groups.of(strata)
         members = tuple(groups.subjects[slots] for slots in groups.slices())
-        return _EachStratum(self.summary, members, strata.labels, strata.columns)
+        return _EachStratum(self.prepare(observed), strata.labels, strata.columns, members)
 
 
-class _EachStratum(Summary):
-    """Any other summary, applied to one stratum after another."""
+class _EachStratum(_Stratified):
+    """A function, applied to one stratum after another."""
 
-    summary: Summary
     members: tuple[AnyArray, ...]
-    labels: tuple[str, ...] = eqx.field(static=True)
-    columns: tuple[str, ...] = eqx.field(static=True)
 
     def __call__(self, trial: Trial) -> AnyArray:
         values = [self.summary(trial.take(rows)) for rows in self.members]
@@ -126,20 +138,49 @@ class _EachStratum(Summary):
             raise ValueError("A summary inside by must have the same shape in every stratum, whatever its size.")
         return namespace(values).stack(values)
 
-    @property
-    def reads_outcome(self) -> bool:
-        return self.summary.reads_outcome
+    def sizes(self, observed: Trial) -> AnyArray:
+        return np.array([len(rows) for rows in self.members])
 
-    @property
-    def fixed_columns(self) -> tuple[str, ...]:
-        return self.columns
 
-    def axes(self) -> tuple[Axis, ...]:
-        return (Axis("stratum", self.labels), *self.summary.axes())
+class _ByStrata(Summary):
+    """`by`, before it has seen the design."""
+
+    summary: Divisible
+    strata: Any
+
+    def __call__(self, trial: Trial) -> AnyArray:
+        return self.prepare(trial)(trial)
+
+    def prepare(self, observed: Trial) -> Summary:
+        return self.summary.divide(observed, stratify(observed, self.strata))
+
+
+def call_on_jax(function: Callable[[Trial], Any], trial: Trial) -> AnyArray:
+    """A user's function as floats. It always gets JAX arrays, as it does in the replicates."""
+    value = function(trial if trial.is_traced else to_jax(trial))
+    try:
+        return jnp.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"A function of a trial must return one array of numbers, not {type(value).__name__}."
+        ) from None
+
+
+def as_summary(summary: Any) -> Summary:
+    """A Summary, from one or from a plain function."""
+    if not callable(summary) or isinstance(summary, type):
+        raise ValueError(f"A summary is a function of a trial, such as KaplanMeier(times), not {summary!r}.")
+    return summary if isinstance(summary, Summary) else FunctionSummary(summary)
+
+
+def as_divisible(summary: Any) -> Divisible:
+    """A summary that is not yet divided into strata."""
+    summary = as_summary(summary)
+    if not isinstance(summary, Divisible):
+        raise ValueError("by cannot be nested, and goes outermost. To cross two columns: by(summary, ['arm', 'sex']).")
+    return summary
 
 
 def by(summary: Any, strata: By) -> Summary:
     """The summary within each stratum, shaped `[stratum, ...]`. `strata` is anything that `stratify` takes."""
-    if isinstance(summary, _ByStrata):
-        raise ValueError("by cannot be nested. To cross two columns, list them: by(summary, ['arm', 'sex']).")
-    return _ByStrata(as_summary(summary), strata)
+    return _ByStrata(as_divisible(summary), strata)

@@ -68,3 +68,10 @@ def test_observed_over_expected_by_hand():
     # Of 3 events, a third should be in the second arm.
     assert result.trend == pytest.approx((2 - 1) / np.sqrt(3 * 1 / 3 * 2 / 3))
     assert ppc.observed_over_expected(ppc.Exponential(7), data, "arm").trend == pytest.approx(result.trend)
+
+
+def test_masking_an_undefined_horizon_leaves_a_finite_gradient(trial):
+    def loss(rate, horizons):
+        return jax.numpy.nansum(ppc.risk_discrepancy(ppc.Exponential(rate), trial, horizons) ** 2)
+
+    assert jax.grad(loss)(0.1, [7, 50]) == pytest.approx(jax.grad(loss)(0.1, [7]))

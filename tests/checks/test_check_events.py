@@ -149,3 +149,44 @@ def test_the_path_for_large_trials_gives_the_same_result(trial, monkeypatch):
         for field in ("mean", "lower", "upper"):
             np.testing.assert_allclose(getattr(on_host[name], field), getattr(compiled[name], field), 1e-4, 1e-5)
     np.testing.assert_array_equal(on_host["counts"].upper_tail, compiled["counts"].upper_tail)
+
+
+def exponential_arms(seed, rates, size, unit):
+    """Simulated: arms x = 0, 1, ... followed for 28 days, with times rounded up to the unit."""
+    x = np.repeat(np.arange(len(rates)), size)
+    onset = np.ceil(np.random.default_rng(seed).exponential(1 / np.array(rates)[x]) / unit) * unit
+    return {"x": x, "time": np.minimum(onset, 28), "event": onset <= 28}
+
+
+def test_times_in_whole_days_raise_no_false_alarms():
+    hazard = ppc.Proportional(ppc.Exponential(0.03), {"x": np.log(2)})
+    results = [
+        ppc.check_events(hazard, exponential_arms(seed, [0.03, 0.06, 0.12], 200, 1), by="x", replicates=199)
+        for seed in range(40)
+    ]
+    assert sum(result.joint_tail <= 0.05 for result in results) <= 5
+    assert "rounded up to 28" in results[0].settings.model
+    assert results[0].counts["observed"][: len(results[0].edges) - 1].sum() == results[0].totals["events"][0]
+    unrounded = ppc.check_events(hazard, exponential_arms(0, [0.03, 0.06, 0.12], 200, 1), visits=False, replicates=199)
+    assert "rounded" not in unrounded.settings.model
+
+
+def test_observed_over_expected_allows_for_visits():
+    hazard, data = (
+        ppc.Proportional(ppc.Exponential(0.02), {"x": np.log(3)}),
+        exponential_arms(0, [0.02, 0.06, 0.18], 20_000, 7),
+    )
+    np.testing.assert_allclose(
+        ppc.observed_over_expected(hazard, data, "x", visits=[7, 14, 21, 28]).ratio, 1, atol=0.025
+    )
+
+
+def test_a_stated_end_of_study_keeps_the_strata(trial):
+    assert "within strata of arm" in run(trial, censoring=ppc.ObservedCensoring(end=25)).settings.censoring
+    assert "strata" not in run(trial, censoring=ppc.ObservedCensoring([], end=25)).settings.censoring
+
+
+def test_mismatched_designs_are_pointed_out(trial, result):
+    assert not result.design_cautions
+    assert "censored earlier than any replicate" in run(trial, censoring=ppc.FollowUp(25)).cautions()[0]
+    assert "has only 120 values" in run(trial.assign(ID=trial.index // 2)).cautions()[0]

@@ -13,7 +13,7 @@ import jaxppc as ppc
     [
         ([100, 5, 20, 5], ("x=5", "x=20", "x=100"), True),
         (["low", "high", "none", "low"], ("high", "low", "none"), False),
-        (pd.Categorical(["b", "c", "a", "b"], ["c", "unused", "b", "a"]), ("c", "b", "a"), True),
+        (pd.Categorical(["b", "c", "a", "b"], ["c", "b", "a"]), ("c", "b", "a"), True),
         (pl.Series(["b", "c", "a", "b"], dtype=pl.Enum(["c", "b", "a"])), ("c", "b", "a"), True),
         (["all", "some", "all", "some"], ("x=all", "some"), False),
     ],
@@ -44,8 +44,10 @@ def test_placebo_takes_no_part_in_the_quantiles():
     np.testing.assert_allclose(strata.cuts["auc"], cuts[1:-1])
 
 
-def test_zero_is_not_placebo_in_a_centred_column():
-    assert "placebo" not in ppc.stratify({"x": [-1, 0, 1, 2]}, ppc.ExposureQuantiles("x", 2)).labels
+def test_zero_among_lower_values_is_ambiguous():
+    with pytest.raises(ValueError, match="placebo=None"):
+        ppc.stratify({"x": [-1, 0, 1, 2]}, ppc.ExposureQuantiles("x", 2))
+    assert ppc.stratify({"x": [-1, 0, 1, 2]}, ppc.ExposureQuantiles("x", 2, placebo=None)).sizes.tolist() == [2, 2]
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=30), st.integers(1, 8))
@@ -66,6 +68,8 @@ def test_quantiles_keep_ties_together_and_leave_no_stratum_empty(values, groups)
         ([1, 2, 3], ppc.ExposureCuts("x", [2, 1]), "strictly increasing"),
         ([1, 2, 3], ppc.ExposureCuts("x", [5]), "No subject falls in the stratum 'x > 5'"),
         (np.linspace(0, 1, 50), "x", "ExposureQuantiles"),
+        (pd.Categorical(["a"], ["a", "b"]), "x", "stratum 'b', so it is empty.*unused categories"),
+        ([[1, 2]], "x", "varies between a subject's visits"),
         ([1, 2], 3, "by takes a column name"),
     ],
 )

@@ -26,7 +26,9 @@ def test_large_ids_stay_distinct_under_jit():
 
 
 def test_unused_awkward_columns_do_no_harm(trial):
-    data = trial.assign(date=pd.Timestamp("2020-01-01"), note=None, mixed=["a", 1] * 120, wait=pd.Timedelta("1D"))
+    data = trial.assign(
+        date=pd.Timestamp("2020-01-01"), note=None, mixed=["a", 1] * 120, wait=pd.Timedelta("1D"), lists=[[1]] * 240
+    )
     hazard = ppc.Exponential(0.05)
     np.testing.assert_array_equal(ppc.risk_discrepancy(hazard, data, 5), ppc.risk_discrepancy(hazard, trial, 5))
 

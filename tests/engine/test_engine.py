@@ -80,9 +80,12 @@ def test_new_values_keys_and_replicate_counts_compile_nothing(trial, compilation
 
 def test_the_engine_lowers_for_cuda_without_host_callbacks(trial):
     experiment = Experiment.of(
-        ppc.chain(model(), ppc.ObservedCensoring("arm")), ppc.as_trial(trial), SUMMARIES, is_check=True
+        ppc.chain(model(), ppc.ObservedCensoring("arm")).prepare(ppc.as_trial(trial)),
+        ppc.as_trial(trial),
+        SUMMARIES,
+        is_check=True,
     )
-    chunk = jax.jit(lambda job, words: run_chunk(job, words, 0, 2, capacity=2, lanes=2048, on_cpu=False))
+    chunk = jax.jit(lambda job, words: run_chunk(job, words, 0, 4000, capacity=2, lanes=2048, on_cpu=False))
     program = chunk.trace(experiment, key_words(0)).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.sort" in program
     assert not re.search("callback|infeed|outfeed|stablehlo.send|stablehlo.recv", program)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxppc as ppc
@@ -46,3 +47,32 @@ def test_a_hazard_that_turns_invalid_is_an_error_everywhere(bend, fault):
         ppc.check_events(hazard, data, horizons=[4])
     with pytest.raises(ValueError, match="hazard is NaN or negative"):
         ppc.simulate(ppc.Events(hazard), data, {"n": ppc.CumulativeCounts(4)})
+
+
+def test_a_categorical_dose_keeps_its_value():
+    data = {"x": pd.Categorical([0, 50])}
+    assert ppc.cumulative_hazard(Quadratic(jnp.array(1.0)), data, 1).tolist() == [[1], [51]]
+
+
+class BySex(ppc.Hazard):
+    def cumulative(self, times, subject):
+        return jnp.where(subject["x"] == "F", 3, 1) * times
+
+
+class RateByMistake(ppc.Hazard):
+    def cumulative(self, times, subject):
+        return 0.1 + 0 * times
+
+
+@pytest.mark.parametrize(
+    ("hazard", "x", "message"),
+    [
+        (Quadratic(jnp.array(1.0)), [1, np.nan], "'x' has a missing value"),
+        (Quadratic(jnp.array(1.0)), ["1.5", "."], "'x' holds labels"),
+        (BySex(), ["F", "M"], "holds codes"),
+        (RateByMistake(), [1, 2], "not zero at time 0"),
+    ],
+)
+def test_quiet_mistakes_are_errors(hazard, x, message):
+    with pytest.raises(ValueError, match=message):
+        ppc.check_events(hazard, {"x": x, "time": [1, 2], "event": [1, 0]})

@@ -31,7 +31,7 @@ def test_the_survival_panel_shows_the_estimate_both_bands_and_the_risk_set(trial
     high = trial[trial["arm"] == "high"]
     x, y = drawn(ax, "Observed").get_data()
     np.testing.assert_allclose(y, ppc.kaplan_meier(high["time"], high["event"], x).survival, rtol=1e-6)
-    assert {"95% pointwise", "95% simultaneous"} <= {text.get_text() for text in ax.get_legend().get_texts()}
+    assert {"95% pointwise (marginal)", "95% simultaneous"} <= {text.get_text() for text in ax.get_legend().get_texts()}
     at_risk = [str((high["time"] >= tick).sum()) for tick in ax.get_xticks()]
     assert [text.get_text() for text in ax.texts] == ["At risk", *at_risk]
 

@@ -49,7 +49,7 @@ def test_events_are_rounded_up_to_the_visit():
     ("censoring", "visits"),
     [
         (ppc.ObservedCensoring("arm"), None),
-        (ppc.ObservedCensoring(conditional=False), None),
+        (ppc.ObservedCensoring([], conditional=False), None),
         (ppc.FollowUp("planned"), None),
         (ppc.chain(ppc.Dropout(ppc.Proportional(ppc.Weibull(0.7, 30), {"auc": 0.4})), ppc.FollowUp(25)), None),
         (ppc.Dropout(ppc.Exponential(0.03)), [4, 8, 12, 20]),

@@ -3,7 +3,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from lifelines import KaplanMeierFitter
-from lifelines.utils import qth_survival_time
 
 import jaxppc as ppc
 
@@ -44,7 +43,7 @@ def test_each_replicate_is_summarised_as_lifelines_would(sizes, double):
         cumulative = [event[time <= limit].sum() for limit in TIMES]
         assert ours["cumulative"].tolist() == cumulative
         assert ours["intervals"].tolist() == np.diff([0, *cumulative[1:]]).tolist()
-        assert ours["quantile"] == qth_survival_time(1 - 0.4321, fitted.survival_function_)
+        assert ours["quantile"] == min(fitted.survival_function_.query("KM_estimate <= 1 - 0.4321").index, default=np.inf)
         assert ours["longest"] == time.max()
 
 

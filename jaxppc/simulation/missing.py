@@ -1,0 +1,108 @@
+"""Missing outcomes: where a replicate has them, and the rule by which both sides are analysed."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxppc.core.arrays import AnyArray, as_parameters, namespace
+from jaxppc.core.draws import uniform
+from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.protocols import DROPPED_OUT, FAILED, Columns, Step
+from jaxppc.core.trial import Trial
+
+MissingRule: TypeAlias = Literal["observed", "non-responder", "locf"]
+RULES = {
+    "observed": "observed cases",
+    "non-responder": "non-responder imputation in response rates; observed cases in other summaries",
+    "locf": "last observation carried forward",
+}
+
+
+class VisitDropout(Step):
+    """Simulate dropout, in place of the observed dropout.
+
+    `fn(params, subject)` gives, for each visit, the chance that it is the last for a subject who came to it. It may
+    depend on the outcomes simulated so far. Visits that an observed subject skipped before returning stay missing.
+    """
+
+    fn: Callable[[Any, Trial], AnyArray]
+    params: Any
+
+    role = "dropout"
+    failure = "the chance of dropout is not between 0 and 1"
+
+    def __init__(self, fn: Callable[[Any, Trial], AnyArray], params: Any = None):
+        if not callable(fn):
+            raise ValueError(f"fn must be a function (params, subject) that gives probabilities, but is {fn!r}.")
+        self.fn, self.params = fn, as_parameters(params)
+
+    def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
+        chances = trial.map_subjects(lambda subject: jnp.atleast_1d(self.fn(self.params, subject)))
+        visits = len(trial.design.visits) or chances.shape[1]
+        if chances.shape[1:] not in ((1,), (visits,)) or visits < 2:
+            raise ValueError(
+                f"VisitDropout needs one probability per visit, or a single one and a trial from as_trial with visits, "
+                f"but fn gives shape {chances.shape[1:]}."
+            )
+        stays = jnp.cumprod(1 - jnp.broadcast_to(chances, (trial.n_subjects, visits))[:, :-1], axis=1)
+        has_left = jnp.pad(uniform(key, trial.n_subjects)[:, None] > stays, ((0, 0), (1, 0)))
+        return {DROPPED_OUT: has_left, FAILED: ~jnp.all((chances >= 0) & (chances <= 1), axis=1)}
+
+    def prepare(self, observed: Trial) -> Step:
+        refuse_label_comparison(self.fn, observed.levels)
+        return self
+
+    def describe(self) -> str:
+        return f"dropout simulated by {getattr(self.fn, '__name__', type(self.fn).__name__)}"
+
+
+def skipped_visits(missing: AnyArray) -> AnyArray:
+    """The missing values that dropout does not explain: a later one was seen, or nobody has one at that visit."""
+    if missing.ndim < 2:
+        return missing & False
+    returns = (~missing)[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
+    return missing & (returns | missing.all(axis=0))
+
+
+def with_missing(columns: Columns, observed: Trial, incomplete: tuple[str, ...]) -> Columns:
+    """Simulated columns, blank where the observed ones are, or after simulated dropout."""
+    columns = dict(columns)
+    dropped_out = columns.pop(DROPPED_OUT, None)
+    if dropped_out is not None and not any(column.shape == dropped_out.shape for column in columns.values()):
+        raise ValueError(
+            f"Dropout is simulated with shape {dropped_out.shape}, but no simulated column has that shape."
+        )
+    for name, column in columns.items():
+        missing = observed.is_missing(name) if name in incomplete else None
+        if dropped_out is not None and column.shape == dropped_out.shape:
+            missing = (dropped_out != 0) | (False if missing is None else skipped_visits(missing))
+        if missing is not None:
+            columns[name] = jnp.where(missing, -1 if name in observed.levels else jnp.nan, column)
+    return columns
+
+
+def under_rule(trial: Trial, rule: MissingRule) -> Trial:
+    """The trial, marked with the rule by which it is to be analysed."""
+    if rule not in RULES:
+        raise ValueError(f"missing must be one of {list(RULES)}, but is {rule!r}.")
+    if rule == "locf" and all(column.ndim == 1 for column in trial.values()):
+        raise ValueError("missing='locf' needs repeated measures. For long-format data, use as_trial(data, id, visit).")
+    return Trial(trial, trial.levels, trial.design._replace(missing_rule=rule), trial.source_rows)
+
+
+def analysed(trial: Trial) -> Trial:
+    """The trial as its summaries see it."""
+    if trial.design.missing_rule != "locf":
+        return trial
+    return trial.with_columns({name: _carried_forward(trial, name) for name in trial if trial[name].ndim > 1})
+
+
+def _carried_forward(trial: Trial, name: str) -> AnyArray:
+    column = trial[name]
+    xp = namespace(column)
+    visit = np.arange(column.shape[1]).reshape(-1, *[1] * (column.ndim - 2))
+    last_seen = xp.maximum.accumulate(xp.where(trial.is_missing(name), 0, visit), axis=1)
+    return xp.take_along_axis(column, last_seen, axis=1)

@@ -1,0 +1,86 @@
+"""What a summary is taken of: a column, its change from baseline, or any function of the trial."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import numpy as np
+
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced
+from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.protocols import Axis
+from jaxppc.core.trial import Trial
+from jaxppc.core.validation import require_rows
+from jaxppc.summaries.grouping import call_on_jax
+
+Values: TypeAlias = str | Callable[[Trial], AnyArray]
+
+
+class Change(eqx.Module):
+    """Each subject's value minus their baseline: the first visit, or the column named `baseline`."""
+
+    column: str = eqx.field(static=True)
+    baseline: str | None = eqx.field(static=True, default=None)
+
+    def __call__(self, trial: Trial) -> AnyArray:
+        values, baseline = self._with_baseline(trial)
+        return values - baseline
+
+    def _with_baseline(self, trial: Trial) -> tuple[AnyArray, AnyArray]:
+        values = read(self.column, trial)
+        if self.baseline is not None:
+            return values, align(read(self.baseline, trial), values)
+        if values.ndim < 2:
+            raise ValueError(f"Column {self.column!r} has no visits. Name the column of its baseline with baseline=.")
+        return values, values[:, :1]
+
+
+class PercentChange(Change):
+    """`Change` as a percentage of the baseline. It is missing where the baseline is zero."""
+
+    def __call__(self, trial: Trial) -> AnyArray:
+        values, baseline = self._with_baseline(trial)
+        return divide(100 * (values - baseline), baseline)
+
+
+def require_values(values: Any) -> Values:
+    if not (isinstance(values, str) or callable(values)) or isinstance(values, type):
+        raise ValueError(f"A summary takes a column name, Change(column) or a function of the trial, not {values!r}.")
+    return values
+
+
+def read(values: Values, trial: Trial) -> AnyArray:
+    """`[subject]` or `[subject, visit]` floats, NaN where missing."""
+    if isinstance(values, Change):
+        return values(trial)
+    if isinstance(values, str):
+        name, array = f"Column {values!r}", trial.numbers(values)
+    else:
+        refuse_label_comparison(values, trial.levels)
+        name, array = "The function of the trial", call_on_jax(values, trial)
+    if array.ndim not in (1, 2) or len(array) != trial.n_subjects:
+        raise ValueError(f"{name} must give values shaped [subject] or [subject, visit], not {array.shape}.")
+    array = as_floats(array, name)
+    if not is_traced(array):
+        require_rows(~np.isinf(array), array, name, "has an infinite value", "Correct it, or make it NaN if missing.")
+    return array
+
+
+def visit_axis(trial: Trial, n_visits: int) -> Axis:
+    """The trial's visits, or positions if the values have some other number of them."""
+    design = trial.design
+    return (
+        Axis(design.visit, design.visits, True)
+        if len(design.visits) == n_visits
+        else Axis("visit", tuple(range(n_visits)), True)
+    )
+
+
+def at_visit(values: AnyArray, trial: Trial, visit: Any) -> AnyArray:
+    """The values at one visit, given by its label; at all, for `None`."""
+    if visit is None:
+        return values
+    labels = visit_axis(trial, values.shape[1]).labels if values.ndim == 2 else ()
+    if visit not in labels:
+        raise ValueError(f"visit must be one of {list(labels)}, the visits of these values, but is {visit!r}.")
+    return values[:, labels.index(visit)]
