@@ -18,9 +18,11 @@ lint: $(VENV)/.tools
 
 bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/km.py
+	$(BIN)/python benchmarks/visits.py
 
 study: $(VENV)/.tools
-	$(BIN)/python benchmarks/study.py
+	$(BIN)/python benchmarks/event_study.py
+	$(BIN)/python benchmarks/visit_study.py
 
 # Run the demo outside the checkout, installed from a wheel and then from the last commit.
 install-check:

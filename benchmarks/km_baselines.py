@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from lifelines import KaplanMeierFitter
-from scipy.stats import rankdata
 
 SHAPE, SCALE, SLOPE, DROPOUT_RATE = 1.3, 25.0, 0.4, 0.015
 TIMES = np.linspace(0.5, 25, 50)
@@ -97,31 +96,3 @@ def lifelines_loop(design: Design, replicates: int) -> np.ndarray:
     generator, members = np.random.default_rng(3), design.members
     trials = (draw(generator, design.exposure, 1) for _ in range(replicates))
     return np.array([[lifelines_curves(time[0, rows], event[0, rows]) for rows in members] for time, event in trials])
-
-
-def plain_compare(observed: np.ndarray, replicates: np.ndarray, level: float = 0.95) -> dict[str, np.ndarray]:
-    """Pointwise statistics and the extreme-rank-length band, with NumPy and SciPy."""
-    rows = np.concatenate([observed[None], replicates]).reshape(len(replicates) + 1, -1)
-    observed, replicates = rows[0], rows[1:]
-    undefined = np.isnan(rows)
-    defined = (~undefined).sum(axis=0)
-    at_most, at_least = (rankdata(np.where(undefined, np.inf, sign * rows), "max", axis=0) for sign in (1, -1))
-    scores = np.sort(np.where(undefined, 1, np.minimum(at_most, at_least) / np.maximum(defined, 1)), axis=1)
-    order = np.lexsort(scores.T[::-1])
-    position = np.empty(len(rows), int)
-    position[order] = np.append(0, np.cumsum(np.any(np.diff(scores[order], axis=0), axis=1)))
-    tails = rankdata(position, "max") / len(rows)
-    kept = rows[tails > 1 - level + 1e-12]
-    lower, median, upper = np.nanquantile(replicates, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
-    return {
-        "mean": np.nanmean(replicates, axis=0),
-        "sd": np.nanstd(replicates, axis=0, ddof=1),
-        "lower": lower,
-        "median": median,
-        "upper": upper,
-        "lower_tail": (at_most[0] - 1) / (defined - 1),
-        "upper_tail": (at_least[0] - 1) / (defined - 1),
-        "joint_tail": tails[0],
-        "joint_lower": np.nanmin(kept, axis=0),
-        "joint_upper": np.nanmax(kept, axis=0),
-    }

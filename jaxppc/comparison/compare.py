@@ -1,5 +1,6 @@
 """Compare observed summaries with their replicates."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -92,14 +93,18 @@ def _pool(summary: Replicated, level: float) -> tuple[list[Pool], dict[str, AnyA
     xp = namespace(summary[:3])
     observed, twin = summary.observed.reshape(-1), summary.twin.reshape(-1)
     replicates = xp.moveaxis(summary.replicates, 0, -1).reshape(len(observed), -1)
-    size = max(_BLOCK_VALUES // replicates.shape[1], 1) if xp is np else len(observed)
+    cores = available_cores()
+    is_shared_out = xp is np and replicates.size > _BLOCK_VALUES
+    size = math.ceil(
+        len(observed) / (cores * math.ceil(replicates.size / cores / _BLOCK_VALUES) if is_shared_out else 1)
+    )
 
     @np.errstate(invalid="ignore", over="ignore")
     def pool_block(start: int) -> tuple[Pool, dict[str, AnyArray]]:
         pool = Pool.of(*(array[start : start + size] for array in (observed, twin, replicates)))
         return pool, pool.pointwise(level)
 
-    pools, statistics = zip(*in_threads(pool_block, range(0, len(observed), size), available_cores()), strict=True)
+    pools, statistics = zip(*in_threads(pool_block, range(0, len(observed), size), cores), strict=True)
     return list(pools), jax.tree.map(lambda *blocks: xp.concatenate(blocks), *statistics)
 
 

@@ -16,6 +16,7 @@ from jaxppc.comparison.pool import Pool, moments
 from jaxppc.core.arrays import AnyArray, namespace
 
 JointRule: TypeAlias = Literal["rank", "max_z"]
+_FIRST_SCORES = 16
 
 
 def joint_tail(pools: Sequence[Pool], rule: JointRule) -> AnyArray:
@@ -84,9 +85,43 @@ def _rank_order(pools: Sequence[Pool], excluded: int | None) -> AnyArray:
     if excluded is not None:
         brackets.append(_bracket_critical_row(pools, excluded))
     undecided = np.flatnonzero(np.any([outer & ~inner for inner, outer in brackets], axis=0))
-    order = np.sum(~np.array(brackets), axis=(0, 1)) * (len(undecided) + 1)
-    order[undecided] += _lexicographic_ranks(_scores(pools, undecided))
+    order = np.sum(~np.array(brackets), axis=(0, 1)) * (len(undecided) ** 2 + 1)
+    order[undecided] += _ranks_among(pools, undecided)
     return order
+
+
+def _ranks_among(pools: Sequence[Pool], rows: np.ndarray) -> np.ndarray:
+    """The exact order of these rows. A row's few smallest scores nearly always decide it, so those come first."""
+    cutoff = _FIRST_SCORES / (2 * sum(len(pool.values) for pool in pools))
+    ranks = np.zeros(len(rows), int)
+    if cutoff < 0.1 and len(rows) > _FIRST_SCORES:
+        ranks = _lexicographic_ranks(_smallest_scores(pools, rows, max(cutoff, 4 / pools[0].values.shape[1])))
+    tied, ranks = np.flatnonzero(np.bincount(ranks)[ranks] > 1), ranks * len(rows)
+    if len(tied):
+        ranks[tied] += _lexicographic_ranks(_scores(pools, rows[tied]))
+    return ranks
+
+
+def _smallest_scores(pools: Sequence[Pool], rows: np.ndarray, cutoff: float) -> np.ndarray:
+    """`[k, row]`, each row's scores up to `cutoff`, padded with 1."""
+    owners, scores = [], []
+    for pool in pools:
+        values = pool.values[:, rows]
+        cells, owner = np.nonzero(_is_extreme(pool, values, cutoff))
+        owners.append(owner)
+        scores.append(np.minimum(*pool.counts_in(cells, values[cells, owner])) / pool.defined[cells])
+    owner, score = np.concatenate(owners), np.concatenate(scores)
+    order, counts = np.argsort(owner), np.bincount(owner, minlength=len(rows))
+    padded = np.ones((counts.max() + 1, len(rows)))
+    padded[np.arange(len(owner)) - (counts.cumsum() - counts)[owner[order]], owner[order]] = score[order]
+    return np.where(padded < cutoff * (1 - 1e-9), padded, 1)
+
+
+def _is_extreme(pool: Pool, values: np.ndarray, score: float) -> np.ndarray:
+    """Whether each of `values[cell, k]` has at most this score, which is below 1."""
+    count = (score * pool.defined).astype(int)
+    low, high = pool.order_statistic(count), pool.order_statistic(pool.defined - 1 - count)
+    return (values < low[:, None]) | (values > high[:, None])
 
 
 def _scores(pools: Sequence[Pool], rows: AnyArray) -> AnyArray:
@@ -113,9 +148,7 @@ def _reaching(pools: Sequence[Pool], score: float) -> np.ndarray:
     """`[row]`, whether any of a row's scores is at most `score`."""
     reached = np.full(pools[0].values.shape[1], score >= 1)
     for pool in pools:
-        count = (score * pool.defined).astype(int)
-        low, high = pool.order_statistic(count), pool.order_statistic(pool.defined - 1 - count)
-        reached |= ((pool.values < low[:, None]) | (pool.values > high[:, None])).any(axis=0)
+        reached |= _is_extreme(pool, pool.values, score).any(axis=0)
     return reached
 
 

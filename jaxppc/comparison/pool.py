@@ -76,6 +76,17 @@ class Pool(NamedTuple):
         below = _search(self.ordered, values, "left")
         return _search(self.ordered, values, "right"), self.defined[:, None] - below
 
+    def counts_in(self, cells: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`counts` on the host, for a flat list of values, each in a cell of its own."""
+        flat, rows = self.ordered.ravel(), self.ordered.shape[1]
+        before, last = cells * rows - 1, cells * rows - 1 + self.defined[cells]
+        at_most, below = before, before
+        for step in 2 ** np.arange(rows.bit_length())[::-1]:
+            attempts = np.minimum(at_most + step, last), np.minimum(below + step, last)
+            at_most = np.where(flat[attempts[0]] <= values, attempts[0], at_most)
+            below = np.where(flat[attempts[1]] < values, attempts[1], below)
+        return at_most - before, last - below
+
     def restore(self, values: AnyArray) -> AnyArray:
         """`values[cell]`, with the observed value in full precision wherever they are tied with it."""
         return values if self.xp is jnp else np.where(values == self.values[:, 0], self.observed, values)

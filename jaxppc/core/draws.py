@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray
+from jaxppc.core.layout import materialised
 
 # On a CPU, Philox draws about five times faster than JAX's default generator.
 _GENERATOR = "philox4x32"
@@ -69,6 +70,19 @@ def default_key(key: PRNGKeyArray) -> PRNGKeyArray:
 def uniform(key: PRNGKeyArray, n: int) -> Float[Array, " n"]:
     """Draws in (0, 1], with a resolution of 2**-32 near zero in any precision."""
     return (jax.random.bits(key, (n,), jnp.uint32).astype(float) + 0.5) * 2.0**-32
+
+
+def normal(key: PRNGKeyArray, rows: int, n: int) -> Float[Array, "rows n"]:
+    """Standard normal draws, by Box and Muller's method: one logarithm serves two, and the tails reach 6.7."""
+    bits = materialised(jax.random.bits(key, (2, (rows + 1) // 2, n), jnp.uint32))
+    radius = jnp.sqrt(-2 * jnp.log((bits[0].astype(float) + 0.5) * 2.0**-32))
+    # Two angles a quarter turn apart, each folded into the half turn in which the series for the sine is accurate.
+    turns = (bits[1] + np.array([0, 2**30], np.uint32)[:, None, None]).view(jnp.int32).astype(float) * 2.0**-32
+    angle = 2 * np.pi * (jnp.abs(turns) - 0.25)
+    sine = jnp.ones_like(angle)
+    for k in range(12, 0, -2):
+        sine = 1 - angle**2 * (1 / (k * (k + 1))) * sine
+    return (radius * angle * sine).reshape(-1, n)[:rows]
 
 
 def exponential(key: PRNGKeyArray, n: int) -> Float[Array, " n"]:

@@ -62,6 +62,9 @@ def take_rows(values: AnyArray, rows: AnyArray) -> AnyArray:
 def take_per_lane(values: AnyArray, rows: AnyArray) -> AnyArray:
     """`values[rows[..., lane], lane]`: each lane reads its own rows, known to be in range."""
     if not is_traced(values, rows):
+        shared = rows.shape[: rows.ndim - values.ndim + 1]
+        if rows.size == math.prod(shared):  # Every lane reads the same rows.
+            return take_rows(values, rows.reshape(shared))
         return values[(rows, *np.indices(values.shape[1:], sparse=True))]
     lanes = np.arange(math.prod(values.shape[1:]), dtype=np.int32).reshape(values.shape[1:])
     return take_rows(values.reshape(-1), rows * lanes.size + align(lanes.T, rows).T)

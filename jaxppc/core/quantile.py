@@ -43,7 +43,9 @@ def quantile(
     position = xp.clip(rounding(xp, position), 0, xp.maximum(size - 1, 0))
     low, high = order_statistic(xp.floor(position).astype(int)), order_statistic(xp.ceil(position).astype(int))
     xp = namespace(low, high, position)
-    finite = xp.isfinite(low) & xp.isfinite(high)
+    fraction, finite = (position - xp.floor(position)).astype(low.dtype), xp.isfinite(low) & xp.isfinite(high)
+    if xp is np and finite.all() and np.all(size > 0):
+        return low + fraction * (high - low)
     step = xp.where(finite, high, 0) - xp.where(finite, low, 0)
-    value = xp.where(xp.isinf(high), high, low + (position - xp.floor(position)) * step)
+    value = xp.where(xp.isinf(high), high, low + fraction * step)
     return xp.where(size > 0, value, np.nan)

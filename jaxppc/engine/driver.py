@@ -1,7 +1,6 @@
 """Divide replicates into chunks, run them on every core, and keep only their summaries."""
 
 import math
-import operator
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +14,7 @@ from jaxppc.core.protocols import LARGE_TRIAL, Unfinished
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count
 from jaxppc.engine.failure import FailedChunk, explaining_failures
-from jaxppc.engine.program import Job, batch_inputs, compile_chunk, finish_batch, run_batch
+from jaxppc.engine.program import Job, batch_inputs, compile_chunk, finish_chunk, run_batch
 from jaxppc.engine.progress import progress_bar
 
 MAX_STORED_VALUES = 2**30
@@ -53,37 +52,36 @@ def _run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
 
 
 def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
-    capacity = max(_CHUNK_VALUES // (lanes * max(job.size, 64)), 1)
+    capacity = max(_CHUNK_VALUES // (lanes * max(job.size, 64)), 2)  # Without a loop, XLA picks slow layouts.
     run_chunk, (shapes, _) = compile_chunk(job, words, capacity, lanes)
     batches = math.ceil(len(indices) / lanes)
     # NumPy must see the numbers that the compiled program sees, or a time could fall on the other side of a horizon.
     host_job = jax.tree.map(_as_compiled, job)
-    samples = finish_batch(host_job, [_blank_replicate(shape) for shape in shapes])
+    samples = finish_chunk(host_job, [_blank_replicate(shape) for shape in shapes], 1)
     _require_storable(sum(sample.size for sample in samples), len(indices))
     # Replicates go last, because the comparison sorts along them.
-    stores = [np.empty((*sample.shape[:-1], batches, lanes), jnp.result_type(float)) for sample in samples]
+    stores = [np.empty((*sample.shape[:-2], batches, lanes), jnp.result_type(float)) for sample in samples]
     cores = (
         available_cores() if jax.default_backend() == "cpu" else 2
     )  # One thread copies while the GPU serves another.
     workers = max(min(cores, _MAX_VALUES_IN_FLIGHT // (lanes * job.size)), 1)
-    per_chunk = math.ceil(batches / (workers * math.ceil(batches / (workers * capacity))))
+    chunks = min(workers * math.ceil(batches / (workers * capacity)), batches)  # As many for each worker.
 
-    def store_chunk(start: int) -> int:
-        chunk = indices[start * lanes : (start + per_chunk) * lanes]
+    def store_chunk(number: int) -> int:
+        start, stop = (-(-k * batches // chunks) for k in (number, number + 1))
+        chunk = indices[start * lanes : stop * lanes]
         try:
             summaries, failed = jax.tree.map(np.asarray, run_chunk(np.int32(chunk[0]), np.int32(chunk[-1])))
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             raise FailedChunk(chunk, None) from error
         if failed.any():
             raise FailedChunk(chunk, failed.ravel()[: len(chunk)])
-        for batch in range(math.ceil(len(chunk) / lanes)):
-            finished = finish_batch(host_job, jax.tree.map(operator.itemgetter(batch), summaries))
-            for store, values in zip(stores, finished, strict=True):
-                store[..., start + batch, :] = values
+        for store, values in zip(stores, finish_chunk(host_job, summaries, stop - start), strict=True):
+            store[..., start:stop, :] = values
         return len(chunk)
 
     with explaining_failures(job, words), progress_bar(len(indices)) as advance:
-        for finished in in_threads(store_chunk, range(0, batches, per_chunk), workers):
+        for finished in in_threads(store_chunk, range(chunks), workers):
             advance(finished)
     return jax.tree.map(
         lambda store: np.moveaxis(store.reshape(*store.shape[:-2], batches * lanes), -1, 0)[: len(indices)], stores
@@ -95,10 +93,10 @@ def _as_compiled(leaf: Any) -> Any:
 
 
 def _blank_replicate(result: Any) -> Any:
-    """Zeros in the layout of a batch of one, from the shapes of a chunk."""
+    """Zeros in the layout of a chunk of one replicate, from the shapes of a full one."""
     if isinstance(result, Unfinished):
-        return jax.tree.map(lambda column: np.zeros((1, *column.shape[2:]), column.dtype), result)
-    return np.zeros((*result.shape[1:-1], 1), result.dtype)
+        return jax.tree.map(lambda column: np.zeros((1, 1, *column.shape[2:]), column.dtype), result)
+    return np.zeros((1, *result.shape[1:-1], 1), result.dtype)
 
 
 def _require_storable(cells: int, replicates: int) -> None:

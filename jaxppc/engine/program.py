@@ -57,12 +57,16 @@ def run_batch(job: Job, keys: PRNGKeyArray, indices: Array, on_cpu: bool = False
     return [jax.tree.map(jnp.transpose, x) if isinstance(x, Unfinished) else x for x in summaries], failed
 
 
-def finish_batch(job: Job, summaries: list[Any]) -> list[np.ndarray]:
-    """Every summary `[..., lane]` of one batch on the host, from what `run_batch` gave."""
-    return [
-        job.finish(position, tuple(column.T for column in value.columns)) if isinstance(value, Unfinished) else value
-        for position, value in enumerate(summaries)
-    ]
+def finish_chunk(job: Job, summaries: list[Any], batches: int) -> list[np.ndarray]:
+    """Every summary `[..., batch, lane]` on the host, from the first batches of what `run_chunk` gave."""
+
+    def finish(position: int, value: Any) -> np.ndarray:
+        if not isinstance(value, Unfinished):
+            return np.moveaxis(value[:batches], 0, -2)
+        finished = job.finish(position, tuple(x[:batches].reshape(-1, *x.shape[2:]).T for x in value.columns))
+        return finished.reshape(*finished.shape[:-1], batches, -1)
+
+    return [finish(position, value) for position, value in enumerate(summaries)]
 
 
 def batch_inputs(

@@ -54,7 +54,9 @@ def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: A
     for target, panel in zip(axes, chosen, strict=False):
         panel.draw(target)
     above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 2.4, "borderpad": 0, "ncols": 2}
-    axes[0].legend(*_legend_entries(axes[: len(chosen)]), fontsize=style.SMALL, frameon=False, **above)
+    axes[0].legend(
+        *_legend_entries(axes[: len(chosen)]), fontsize=8, frameon=False, handlelength=1, columnspacing=1, **above
+    )
     return axes[0].get_figure(root=True)
 
 

@@ -14,6 +14,7 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, as_parameters, is_traced
 from jaxppc.core.draws import subject_keys, with_any_sampler
 from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.layout import subjects_last
 from jaxppc.core.protocols import DROPPED_OUT, FAILED, Columns, Failures, Step
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 
@@ -30,6 +31,7 @@ class _UserStep(Step):
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
         columns = with_any_sampler(lambda key: self._simulate(key, trial), key)
+        columns = {name: subjects_last(column) for name, column in columns.items()}
         if DROPPED_OUT in columns:
             raise ValueError(
                 f"The column {DROPPED_OUT!r} is reserved. Rename it, and simulate dropout with VisitDropout."

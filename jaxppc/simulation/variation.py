@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced, safe_sqrt
 from jaxppc.core.covariance import correlate, split_covariance
+from jaxppc.core.draws import normal
 from jaxppc.core.protocols import FAILED, Columns, Step
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import number
@@ -46,7 +47,7 @@ class RandomEffects(Step):
         self.sd = {name: _deviation(value, name) for name, value in zip(self.names, sd, strict=True)}
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
-        draws = jax.random.normal(key, (len(self.names), trial.n_subjects))
+        draws = normal(key, len(self.names), trial.n_subjects)
         draws = draws if self.mixing is None else correlate(self.mixing, draws)
         valid = _are_deviations(self.sd) & (self.mixing is None or jnp.isfinite(self.mixing).all())
         effects = {name: self.sd[name] * draw for name, draw in zip(self.names, draws, strict=True)}
@@ -90,15 +91,19 @@ class ResidualError(Step):
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
         value = measured = trial.numbers(self.column)
         if "lognormal" in self.sd:
-            measured = value * jnp.exp(self.sd["lognormal"] * jax.random.normal(key, value.shape))
+            measured = value * jnp.exp(self.sd["lognormal"] * _noise(key, value))
         if self.sd.keys() != {"lognormal"}:
             key = jax.random.fold_in(key, 0) if "lognormal" in self.sd else key
             sd = safe_sqrt(self.sd.get("additive", 0) ** 2 + (self.sd.get("proportional", 0) * value) ** 2)
-            measured = measured + sd * jax.random.normal(key, value.shape)
+            measured = measured + sd * _noise(key, value)
         return {self.column: measured, FAILED: jnp.full(trial.n_subjects, ~_are_deviations(self.sd))}
 
     def describe(self) -> str:
         return f"on {self.column}, with SD {', '.join(f'{kind} {sd:.3g}' for kind, sd in self.sd.items())}"
+
+
+def _noise(key: PRNGKeyArray, like: AnyArray) -> jax.Array:
+    return normal(key, like.size // len(like), len(like)).reshape(like.shape[::-1]).T
 
 
 def _deviation(value: Any, name: str) -> AnyArray:

@@ -1,4 +1,4 @@
-"""A short run of the seeded study in benchmarks/study.py."""
+"""Short runs of the seeded studies in benchmarks/."""
 
 import runpy
 from pathlib import Path
@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-run_studies = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "study.py"))["run_studies"]
+run_studies, run_visit_studies = (
+    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / name))["run_studies"]
+    for name in ("event_study.py", "visit_study.py")
+)
 
 
 def test_a_true_model_has_5_percent_false_alarms_and_unbiased_counts():
@@ -28,3 +31,14 @@ def test_an_exposure_error_is_found():
     rates = run_studies("Steeper exposure effect", 40).mean()
     assert rates["all summaries"] >= 0.7
     assert rates["ratio_trend"] >= 0.9
+
+
+@pytest.mark.parametrize(
+    "scenario", ["Missing at random", "The same, carried forward", "High values drop out; simulated"]
+)
+def test_coverage_is_nominal_with_missing_visits(scenario):
+    studies = run_visit_studies(scenario, 300)
+    assert studies["missing"].mean() > 0.1
+    assert studies["covered"].mean() == pytest.approx(0.95, abs=0.015)
+    low, high = stats.binom(300, 0.05).interval(0.99)
+    assert low <= studies["alarm"].sum() <= high

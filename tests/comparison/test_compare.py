@@ -67,9 +67,9 @@ def test_a_constant_is_unremarkable(joint):
     assert (result.z.tolist(), result.sd.tolist(), result.joint_tail) == ([0, 0], [0, 0], 1)
 
 
-@given(st.integers(0, 10**6), st.sampled_from([40, 60, 200]))
-def test_rank_rule_follows_its_definition(seed, count):
-    rows = awkward_rows(seed, count)
+@given(st.integers(0, 10**6), st.sampled_from([(40, 5), (60, 5), (200, 5), (80, 100)]))
+def test_rank_rule_follows_its_definition(seed, shape):
+    rows = awkward_rows(seed, *shape)
     result, tails = ppc.compare(rows[0], rows[1:]), rank_tails(rows)
     kept = rows[tails > 0.05 + 1e-12]
     assert result.joint_tail == tails[0]

@@ -33,3 +33,10 @@ def test_a_seed_and_its_key_are_the_same(key):
 def test_bad_keys(key):
     with pytest.raises(ValueError, match="key must be"):
         draws.key_words(key)
+
+
+def test_normal_draws_follow_their_law_and_are_independent():
+    values = np.asarray(draws.normal(draws.replicate_key(draws.key_words(0), 0), 5, 200_000))
+    assert stats.kstest(values.ravel(), "norm").pvalue > 0.01
+    np.testing.assert_allclose(np.corrcoef([*values, *values**2]), np.eye(10), atol=0.01)
+    assert np.mean(np.abs(values) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.15)

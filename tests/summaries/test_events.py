@@ -43,7 +43,9 @@ def test_each_replicate_is_summarised_as_lifelines_would(sizes, double):
         cumulative = [event[time <= limit].sum() for limit in TIMES]
         assert ours["cumulative"].tolist() == cumulative
         assert ours["intervals"].tolist() == np.diff([0, *cumulative[1:]]).tolist()
-        assert ours["quantile"] == min(fitted.survival_function_.query("KM_estimate <= 1 - 0.4321").index, default=np.inf)
+        assert ours["quantile"] == min(
+            fitted.survival_function_.query("KM_estimate <= 1 - 0.4321").index, default=np.inf
+        )
         assert ours["longest"] == time.max()
 
 
