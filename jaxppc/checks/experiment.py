@@ -43,7 +43,7 @@ class Experiment(Job):
 
     @property
     def size(self) -> int:
-        return max(column.size for column in self.trial.values())
+        return self.trial.n_subjects * max(len(self.trial.design.visits), 1)
 
     @property
     def has_events(self) -> bool:

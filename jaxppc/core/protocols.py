@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray
+from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.trial import Trial
 
 FAILED = "failed"
@@ -22,6 +22,11 @@ Columns: TypeAlias = dict[str, AnyArray]
 Failures: TypeAlias = dict[str, AnyArray]
 """For each kind of failure, which subjects it struck."""
 Role: TypeAlias = Literal["model", "effects", "population", "residual", "parameters", "censoring", "dropout"]
+
+
+def has_failed(failures: Failures) -> bool:
+    """Whether a failure is known to have struck, which it can be only on concrete values."""
+    return any(not is_traced(struck) and struck.any() for struck in failures.values())
 
 
 class Axis(NamedTuple):

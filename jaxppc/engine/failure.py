@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray
@@ -19,6 +20,23 @@ class FailedChunk(Exception):
 
     indices: range
     failed: np.ndarray | None
+
+
+class ReplicateError(ValueError):
+    """A failed replicate, with the kinds of failure that struck it."""
+
+    def __init__(self, message: str, reasons: Sequence[str] = ()):
+        super().__init__(message)
+        self.reasons = reasons
+
+
+@contextlib.contextmanager
+def running(indices: range) -> Iterator[None]:
+    """Lay an error of the compiled program to these replicates."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise FailedChunk(indices, None) from error
 
 
 @contextlib.contextmanager
@@ -37,7 +55,7 @@ def explaining_failures(job: Job, words: AnyArray) -> Iterator[None]:
         if chunk.failed is None:
             raise _raised(job, words, chunk) from None
         others = f" {chunk.failed.sum():,} of the first {chunk.indices[-1] + 1:,} replicates failed."
-        raise ValueError(_explain(job, words, chunk.indices[int(chunk.failed.argmax())]) + others) from None
+        raise _explain(job, words, chunk.indices[int(chunk.failed.argmax())], others) from None
     finally:
         logger.removeFilter(is_unrelated)
 
@@ -51,11 +69,11 @@ def _raised(job: Job, words: AnyArray, chunk: FailedChunk) -> BaseException:
             try:
                 replicate(job, np.array(index, np.int32))
             except eqx.EquinoxRuntimeError:
-                return ValueError(f"{_explain(job, words, index)} The model said: {reason.splitlines()[0]}")
+                return _explain(job, words, index, f" The model said: {reason.splitlines()[0]}")
     return error
 
 
-def _explain(job: Job, words: AnyArray, index: int) -> str:
+def _explain(job: Job, words: AnyArray, index: int, remark: str) -> ReplicateError:
     """Run the failed replicate again on concrete values, where a step can name the cause itself."""
     failures = {}
     with contextlib.suppress(RuntimeError):
@@ -67,4 +85,5 @@ def _explain(job: Job, words: AnyArray, index: int) -> str:
         if np.any(struck)
     ]
     cause = causes[0] if causes else "a step raised an error or gave an invalid value"
-    return f"Replicate {index} failed: {cause}. Check the parameters and those subjects' covariates."
+    message = f"Replicate {index} failed: {cause}. Check the parameters and those subjects' covariates.{remark}"
+    return ReplicateError(message, causes)

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -14,9 +15,13 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.draws import replicate_key
 from jaxppc.core.protocols import Failures, Unfinished
+from jaxppc.engine.hoisting import Split
 
 OBSERVED = -1
 """The index at which a job summarises the observed trial, by the very instructions that serve the replicates."""
+
+# XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.
+_OPTIONS: Any = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Job(eqx.Module):
@@ -41,17 +46,18 @@ class Job(eqx.Module):
     @property
     @abc.abstractmethod
     def size(self) -> int:
-        """About how many values one replicate holds at a time."""
+        """How many outcomes one replicate has."""
 
 
-def run_batch(job: Job, keys: PRNGKeyArray, indices: Array, on_cpu: bool = False) -> tuple[Any, Array]:
+def run_replicate(job: Job, on_cpu: bool, key: PRNGKeyArray, index: Array) -> tuple[Any, Array]:
+    """The summaries of one replicate, and whether it failed."""
+    summaries, failures = job(key, index, on_cpu)
+    failed = functools.reduce(jnp.logical_or, failures.values(), jnp.array(False)).any()
+    return summaries, failed & (index != OBSERVED)
+
+
+def run_batch(replicate: Callable[..., Any], keys: PRNGKeyArray, indices: Array) -> tuple[Any, Array]:
     """The summaries `[..., lane]` of one batch, and whether each replicate failed."""
-
-    def replicate(key: PRNGKeyArray, index: Array) -> tuple[Any, Array]:
-        summaries, failures = job(key, index, on_cpu)
-        failed = functools.reduce(jnp.logical_or, failures.values(), jnp.array(False)).any()
-        return summaries, failed & (index != OBSERVED)
-
     summaries, failed = jax.vmap(replicate, out_axes=-1)(keys, indices)
     # Unfinished columns leave transposed, so that the host can view them in Fortran order.
     return [jax.tree.map(jnp.transpose, x) if isinstance(x, Unfinished) else x for x in summaries], failed
@@ -79,11 +85,11 @@ def batch_inputs(
 
 
 def run_chunk(
-    job: Job, words: AnyArray, first: AnyArray, last: AnyArray, capacity: int, lanes: int, on_cpu: bool
+    replicate: Callable[..., Any], words: AnyArray, first: AnyArray, last: AnyArray, capacity: int, lanes: int
 ) -> Any:
     """Results `[capacity, ..., lane]`, filled as far as replicate `last`. One program serves any number."""
     keys, indices = batch_inputs(words, first, last, capacity, lanes)
-    batch = jax.jit(lambda keys, indices: run_batch(job, keys, indices, on_cpu))
+    batch = jax.jit(lambda keys, indices: run_batch(replicate, keys, indices))
     empty = jax.tree.map(
         lambda result: jnp.zeros((capacity, *result.shape), result.dtype), batch.eval_shape(keys[0], indices[0])
     )
@@ -95,24 +101,40 @@ def run_chunk(
     return lax.fori_loop(0, (last - first) // lanes + 1, fill, empty)
 
 
-def compile_chunk(job: Job, words: AnyArray, capacity: int, lanes: int) -> tuple[Any, Any]:
-    """`run(first, last)`, and the shapes that it returns. Only new shapes or new code compile anything."""
-    leaves, structure = jax.tree.flatten((job, words))
-    arrays = jax.device_put([leaf if eqx.is_array(leaf) else None for leaf in leaves])
-    static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
-    shapes = tuple(None if a is None else jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in arrays)
-    program = _compiled(structure, static, shapes, capacity, lanes, jnp.result_type(float))
-    return functools.partial(program, tuple(arrays)), program.out_info
+class Program:
+    """A job, traced. Only new shapes or new code trace or compile anything."""
+
+    def __init__(self, job: Job, words: AnyArray):
+        leaves, structure = jax.tree.flatten(job)
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        self._arrays, self._words = jax.device_put((tuple(arrays), words))
+        static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), self._arrays)
+        self.split, self._once, self._compiled = _traced(structure, static, shapes, jnp.result_type(float))
+
+    def start(self, capacity: int, lanes: int) -> Callable[[int, int], Any]:
+        """Do the fixed work, and return `run(first, last)`."""
+        done = jax.block_until_ready(self._once(self._arrays)) if self.split.has_fixed_work else []
+        inputs = (self._arrays, done, self._words)
+        if (capacity, lanes) not in self._compiled:
+            self._compiled[capacity, lanes] = _compile(self.split, inputs, capacity, lanes)
+        chunk = self._compiled[capacity, lanes]
+        return lambda first, last: chunk(*inputs, np.int32(first), np.int32(last))
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(structure: Any, static: tuple, shapes: tuple, capacity: int, lanes: int, precision: Any) -> Any:
-    def chunk(arrays: tuple, first: Array, last: Array) -> Any:
+def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any) -> tuple[Split, Any, dict]:
+    def replicate(arrays: tuple, key: PRNGKeyArray, index: Array) -> Any:
         leaves = [array if constant is None else constant[1] for array, constant in zip(arrays, static, strict=True)]
-        job, words = jax.tree.unflatten(structure, leaves)
-        return run_chunk(job, words, first, last, capacity, lanes, jax.default_backend() == "cpu")
+        return run_replicate(jax.tree.unflatten(structure, leaves), jax.default_backend() == "cpu", key, index)
 
-    scalar = jax.ShapeDtypeStruct((), jnp.int32)
-    # XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.
-    options: Any = {"xla_cpu_prefer_vector_width": 512}
-    return jax.jit(chunk).lower(shapes, scalar, scalar).compile(options)
+    key = jax.eval_shape(replicate_key, np.zeros(2, np.uint32), 0)
+    split = Split(replicate, shapes, key, jax.ShapeDtypeStruct((), jnp.int32))
+    return split, jax.jit(split.once), {}
+
+
+def _compile(split: Split, inputs: tuple, capacity: int, lanes: int) -> Any:
+    def chunk(arrays: tuple, done: list, words: Array, first: Array, last: Array) -> Any:
+        return run_chunk(functools.partial(split.each, arrays, done), words, first, last, capacity, lanes)
+
+    return jax.jit(chunk).lower(*inputs, np.int32(0), np.int32(0)).compile(_OPTIONS)

@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.draws import step_key
-from jaxppc.core.protocols import FAILED, Columns, Failures, Step
+from jaxppc.core.protocols import FAILED, Columns, Failures, Step, has_failed
 from jaxppc.core.trial import Trial
 from jaxppc.simulation.ready_made import ReadyMade
 from jaxppc.simulation.simulator import FunctionStep
@@ -37,6 +37,8 @@ class Chain(CompoundStep):
             )
             columns |= written
             failures |= {f"{reason} (step {position + 1})": struck for reason, struck in failed.items()}
+            if has_failed(failed):  # It may have written nothing for the next step.
+                break
         return columns, failures
 
     def prepare(self, observed: Trial) -> "Chain":

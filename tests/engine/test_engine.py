@@ -1,3 +1,4 @@
+import functools
 import io
 import re
 import sys
@@ -11,7 +12,7 @@ import jaxppc as ppc
 from jaxppc.checks.experiment import Experiment
 from jaxppc.core.draws import key_words
 from jaxppc.engine import driver, progress
-from jaxppc.engine.program import run_chunk
+from jaxppc.engine.program import run_chunk, run_replicate
 
 SUMMARIES = {"km": ppc.by(ppc.KaplanMeier([5, 15]), "arm"), "counts": ppc.IntervalCounts([0, 5, 15])}
 
@@ -85,7 +86,7 @@ def test_the_engine_lowers_for_cuda_without_host_callbacks(trial):
         SUMMARIES,
         is_check=True,
     )
-    chunk = jax.jit(lambda job, words: run_chunk(job, words, 0, 4000, capacity=2, lanes=2048, on_cpu=False))
+    chunk = jax.jit(lambda job, words: run_chunk(functools.partial(run_replicate, job, False), words, 0, 4000, 2, 2048))
     program = chunk.trace(experiment, key_words(0)).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.sort" in program
     assert not re.search("callback|infeed|outfeed|stablehlo.send|stablehlo.recv", program)
