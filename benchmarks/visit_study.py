@@ -38,12 +38,12 @@ def leaves_if_high(params, subject):
 
 
 def draw_trial(seed: int, is_informative: bool, effect: float) -> ppc.Trial:
-    """Two arms of 60, with dropout. Unless that depends on the outcome, a tenth of the visits are skipped too."""
+    """Two arms of 60, with dropout, who also skip a tenth of their visits."""
     generator = np.random.default_rng(seed)
     level, slope = generator.multivariate_normal([0, 0], COVARIANCE, (ARM.size, 1)).transpose(2, 0, 1)
     y = 10 + level + (slope - effect * ARM[:, None]) * WEEKS + generator.normal(0, RESIDUAL, (ARM.size, WEEKS.size))
     leaves = generator.random(y.shape) < (expit(y - 13) if is_informative else 0.08)
-    skipped = (generator.random(y.shape) < 0.1) & (WEEKS > 0) & (not is_informative)
+    skipped = (generator.random(y.shape) < 0.1) & (WEEKS > 0)
     y[skipped | (leaves.cumsum(axis=1) - leaves > 0)] = np.nan
     return ppc.as_trial({"arm": ARM, "y": y}, visit="week", visits=WEEKS)
 

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import key_words
-from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished
+from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished, has_failed
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.engine.driver import run
 from jaxppc.engine.program import OBSERVED, Job
@@ -54,10 +54,10 @@ class Experiment(Job):
 
     def __call__(self, key: PRNGKeyArray, index: AnyArray, on_cpu: bool) -> tuple[list[Any], Failures]:
         columns, failures = self.model.run(key, self.trial, jnp.maximum(index, 0), set())
-        if not is_traced(key) and any(np.any(struck) for struck in failures.values()):
+        if not is_traced(key) and has_failed(failures):
             return [], failures
         self._require_observed_design(columns)
-        columns = with_missing(columns, self.trial, self.incomplete)
+        columns = with_missing(key, columns, self.trial, self.incomplete)
         if self.is_check:
             columns |= {x: jnp.where(index == OBSERVED, self.trial[x], columns[x]) for x in columns if x in self.trial}
         replicate = analysed(self.trial.with_columns(columns))
@@ -99,12 +99,13 @@ class Experiment(Job):
                 continue
             shape = self.trial[name].shape
             if shape != column.shape and (self.is_check or name in self.incomplete):
-                never_varies = len(shape) < column.ndim and self.trial.design.id is not None
+                is_from_long = len(shape) != column.ndim and self.trial.design.id is not None
+                layout = "repeated" if len(shape) < column.ndim else "constant"
                 raise ValueError(
                     f"The model writes column {name!r} with shape {column.shape}, but the observed one has shape "
                     f"{shape}. Replicates must have the observed trial's subjects and visits."
-                    + f" If it is measured at each visit, pass repeated={name!r} to as_trial."
-                    * never_varies
+                    + f" If that is its true shape, pass {layout}={name!r} to as_trial."
+                    * is_from_long
                 )
             if name in self.trial.levels and not self.trial.levels[name].ordered:
                 raise ValueError(

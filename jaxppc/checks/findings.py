@@ -68,7 +68,7 @@ def weak_cells(title: str, comparison: Comparison) -> list[str | None]:
             f"{comparison.replicates:,} replicates{_places(comparison, partial)}. The others take no part there."
         )
     if np.all((comparison.sd == 0) | np.isnan(comparison.observed)):
-        cautions.append(f"{title} is the same in every replicate. The model may lack a source of variation.")
+        cautions.append(f"{title} is the same in every replicate: nothing that it depends on varies in the model.")
     return cautions
 
 

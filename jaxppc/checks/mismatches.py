@@ -7,6 +7,7 @@ from jaxppc.core.outcome import just_before
 from jaxppc.core.trial import Trial
 from jaxppc.simulation.censoring import FollowUp
 from jaxppc.simulation.events import Events
+from jaxppc.simulation.population import Sampling
 
 _ID_COLUMNS = ("id", "subject", "subjid", "usubjid")
 
@@ -19,6 +20,13 @@ def design_cautions(experiment: Experiment) -> tuple[str, ...]:
             cautions.append(
                 f"Each of the {trial.n_subjects:,} rows counts as a subject, but column {name!r} has only {distinct:,} "
                 "values. Keep one row per subject, or pass repeated measures through as_trial(data, id, visit)."
+            )
+    parts = experiment.model.parts()
+    for step in (step for step in parts if isinstance(step, Sampling) and any(x.role == "model" for x in parts)):
+        if replaced := [name for name in step.columns if name in trial]:
+            cautions.append(
+                f"The virtual population replaces the observed {', '.join(replaced)} in every replicate. "
+                "To keep a column of the design, such as the dose, match on it with by=."
             )
     if trial.design.dropped_rows:
         cautions.append(f"{trial.design.dropped_rows:,} unscheduled rows were left out.")

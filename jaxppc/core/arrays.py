@@ -3,6 +3,8 @@
 Concrete data go through NumPy in float64, which is exact and compiles nothing. Traced data go through JAX.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import jax
@@ -49,6 +51,17 @@ def as_parameters(tree: Any) -> Any:
 def to_jax(tree: Any) -> Any:
     """Every array as a JAX array in the caller's precision."""
     return jax.tree.map(jnp.asarray, tree)
+
+
+@contextlib.contextmanager
+def requiring_jax() -> Iterator[None]:
+    """Explain the error that a user's NumPy code gives when it is traced."""
+    try:
+        yield
+    except (jax.errors.TracerArrayConversionError, jax.errors.TracerBoolConversionError) as error:
+        raise ValueError(
+            "Your function is compiled by JAX: use jax.numpy in place of NumPy, and jnp.where in place of if."
+        ) from error
 
 
 def align(values: AnyArray, like: AnyArray) -> AnyArray:

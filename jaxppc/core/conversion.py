@@ -19,6 +19,7 @@ def as_trial(
     *,
     visits: Any = None,
     repeated: Any = (),
+    constant: Any = (),
     unscheduled: Literal["error", "drop"] = "error",
 ) -> Trial:
     """Convert a pandas or polars data frame, or a dict of arrays. By default it has one row per subject.
@@ -31,7 +32,8 @@ def as_trial(
         visits: the planned visits in order, or a dict from each to its window `(first, last)`. By default, the values
             found. Without `id`, they label the second axis of columns that are already `[subject, visit]`.
         repeated: columns to lay out by visit even if they never vary within a subject.
-        unscheduled: "drop" keeps only the row nearest to each visit, and results say how many rows that left out.
+        constant: columns with one value per subject, which only some of their rows record.
+        unscheduled: "drop" keeps the fullest, then nearest, row of each visit. Results count the rest.
 
     >>> as_trial({"id": ["a", "a", "b"], "week": [0, 4, 0], "y": [1.0, 2.0, 3.0]}, id="id", visit="week")["y"]
     array([[ 1.,  2.],
@@ -46,6 +48,8 @@ def as_trial(
         return _label_visits(trial, visit or "visit", planned_times(visits))
     if id is None or visit is None:
         raise ValueError("Long-format data need both id= and visit=. Columns that are already wide need visits=.")
+    for name in [constant] if isinstance(constant, str) else constant:
+        trial = trial.with_columns({name: _filled_within_subjects(trial, id, name)})
     return _pivot(
         trial, id, visit, visits, [repeated] if isinstance(repeated, str) else repeated, unscheduled == "drop"
     )
@@ -76,6 +80,17 @@ def _label_visits(trial: Trial, name: str, times: np.ndarray) -> Trial:
         raise ValueError(f"No column is shaped [subject, {len(times)} visits]. For long-format data, pass id= too.")
     columns = {**trial, name: np.tile(times, (trial.n_subjects, 1))}
     return Trial(columns, trial.levels, Design(name, tuple(times.tolist())))
+
+
+def _filled_within_subjects(long: Trial, id: str, name: str) -> np.ndarray:
+    subject, recorded = np.unique(long[id], return_inverse=True)[1], ~long.is_missing(name)
+    source = np.empty(subject.max() + 1, int)
+    source[subject] = np.arange(len(subject))
+    source[subject[recorded]] = np.flatnonzero(recorded)
+    filled = long[name][source[subject]]
+    for row in np.flatnonzero(recorded & (filled != long[name]))[:1]:
+        raise ValueError(f"Column {name!r} is not constant: subject {long.label(id, row)!r} has several values.")
+    return filled
 
 
 def _pivot(long: Trial, id: str, visit: str, stated: Any, repeated: Any, drop: bool) -> Trial:

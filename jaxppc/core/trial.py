@@ -50,13 +50,13 @@ class Trial(Mapping[str, AnyArray]):
         self.levels = dict(levels)
         self.design = design or Design()
         self.source_rows = source_rows
-        self._reads: set[str] | None = None
+        self._reads: tuple[set[str], ...] = ()
 
     def __getitem__(self, name: str) -> AnyArray:
         if name not in self._columns:
             raise MissingColumnError(f"There is no column {name!r}. The columns are: {', '.join(self) or 'none'}.")
-        if self._reads is not None:
-            self._reads.add(name)
+        for reads in self._reads:
+            reads.add(name)
         return self._columns[name]
 
     def __contains__(self, name: object) -> bool:
@@ -109,7 +109,8 @@ class Trial(Mapping[str, AnyArray]):
     def numbers(self, name: str) -> AnyArray:
         """A column that must hold numbers, never the codes of labels."""
         if name in self.levels:
-            examples = ", ".join(repr(label) for label in self.levels[name].labels[:3])
+            labels = sorted(self.levels[name].labels, key=lambda label: _is_decimal(str(label)))
+            examples = ", ".join(map(repr, labels[:3]))
             raise ValueError(
                 f"Column {name!r} holds labels ({examples}) where numbers are needed. "
                 "Convert it to float, or make a 0/1 column for each category."
@@ -120,18 +121,21 @@ class Trial(Mapping[str, AnyArray]):
         """One finite number per subject, as floats."""
         column = self.numbers(name)
         if column.ndim != 1:
-            raise ValueError(f"Column {name!r} must hold one value per subject, but has shape {column.shape}.")
+            raise ValueError(
+                f"Column {name!r} must hold one value per subject, but has shape {column.shape}. "
+                "If only one of a subject's rows records it, list it under constant= in as_trial."
+            )
         column = as_floats(column, name)
         remedy = "Fill it in, or remove the subject."
         require_rows(abs(column) < np.inf, column, f"Column {name!r}", "has a missing or infinite value", remedy)
         return column
 
-    def require_covariate(self, name: str) -> None:
+    def require_covariate(self, name: str, visits: bool = False) -> None:
         """Raise if a model that reads this column would get something other than what the data mean."""
         if name in self.levels and not self.levels[name].ordered and any(map(_is_decimal, self.levels[name].labels)):
             self.numbers(name)  # Numbers that were read as text.
-        if self[name].ndim == 1:
-            remedy = "Fill it in, or remove the subject."
+        if self[name].ndim == 1 or visits:
+            remedy = "Fill it in" + (", at missed visits too." if self[name].ndim > 1 else ", or remove the subject.")
             require_rows(~self.is_missing(name), self.floats(name), f"Column {name!r}", "has a missing value", remedy)
 
     def with_columns(self, columns: Mapping[str, AnyArray]) -> "Trial":
@@ -157,12 +161,12 @@ class Trial(Mapping[str, AnyArray]):
     def recording(self, reads: set[str]) -> "Trial":
         """A view that adds the name of each column read to `reads`."""
         view = copy.copy(self)
-        view._reads = reads
+        view._reads = (*self._reads, reads)
         return view
 
     def tree_flatten(self) -> tuple[list[AnyArray], tuple[Any, ...]]:
-        if self._reads is not None:
-            self._reads.add(WHOLE_TRIAL)
+        for reads in self._reads:
+            reads.add(WHOLE_TRIAL)
         return list(self._columns.values()), (tuple(self), tuple(self.levels.items()), self.design)
 
     @classmethod

@@ -78,12 +78,12 @@ def place_rows(
     def named(row: int) -> str:
         return f"subject {long.label(id, row)!r} at {visit} {long.label(visit, row)!r}"
 
-    remedy = "Correct the visits, or pass unscheduled='drop' to keep only the row nearest to each visit."
+    remedy = "Correct the visits, or pass unscheduled='drop' to keep only one row for each visit."
     if np.all(position < 0) or (np.any(position < 0) and not drop):
         row = int(position.argmin())
         raise ValueError(f"{np.sum(position < 0)} rows belong to no visit, first row {row}: {named(row)}. {remedy}")
     rows, recorded = np.flatnonzero(position >= 0), long[visit]
-    rows = rows[np.lexsort((recorded[rows], distance[rows], position[rows], subject[rows]))]
+    rows = rows[np.lexsort((recorded[rows], subject[rows]))]
     cell = subject[rows] * n_visits + position[rows]
     is_repeat = cell[1:] == cell[:-1]
     is_duplicate = is_repeat & (recorded[rows[1:]] == recorded[rows[:-1]])
@@ -94,6 +94,7 @@ def place_rows(
                 f"Rows {first} and {second} (counting from 0) are duplicates of one visit: {named(first)}. {advice}"
             )
     placed = np.full(cells, -1)
-    is_nearest = np.append(True, ~is_repeat)
-    placed[cell[is_nearest]] = rows[is_nearest]
+    best_first = np.lexsort((distance[rows], np.sum([long.is_missing(name)[rows] for name in long], 0), cell))
+    filled, best = np.unique(cell[best_first], return_index=True)
+    placed[filled] = rows[best_first[best]]
     return placed.reshape(-1, n_visits)

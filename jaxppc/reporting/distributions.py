@@ -37,7 +37,9 @@ def draw_distribution(ax: Axes, comparison: Comparison, index: tuple[int, ...]) 
     side = "upper" if cell.upper_tail < cell.lower_tail else "lower"
     notes = [f"observed {show(cell.observed)}", f"{side} tail {show_tail(getattr(cell, f'{side}_tail'), cell.defined)}"]
     notes += [] if cell.n is None else [f"n = {cell.n}"]
-    ax.margins(y=0.2)
+    if np.isinf(sample).any():
+        notes[-1] += f"\n{np.isinf(sample).mean():.0%} of replicates are infinite"
+    ax.margins(y=0.25)
     box = {"fc": "white", "ec": "none", "pad": 1.5}
     ax.text(0.5, 0.985, ", ".join(notes), transform=ax.transAxes, ha="center", va="top", size=style.SMALL, bbox=box)
     style.finish(ax, cell_name(comparison, index), comparison.name, "Share of replicates")

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray
+from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import step_key
 from jaxppc.core.protocols import FAILED, Columns, Failures, Step, has_failed
 from jaxppc.core.trial import Trial
@@ -37,7 +37,7 @@ class Chain(CompoundStep):
             )
             columns |= written
             failures |= {f"{reason} (step {position + 1})": struck for reason, struck in failed.items()}
-            if has_failed(failed):  # It may have written nothing for the next step.
+            if not is_traced(key) and has_failed(failed):  # It may have written nothing for the next step.
                 break
         return columns, failures
 

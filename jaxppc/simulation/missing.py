@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -24,8 +25,8 @@ RULES = {
 class VisitDropout(Step):
     """Simulate dropout, in place of the observed dropout.
 
-    `fn(params, subject)` gives, for each visit, the chance that it is the last for a subject who came to it. It may
-    depend on the outcomes simulated so far. Visits that an observed subject skipped before returning stay missing.
+    `fn(params, subject)` gives, for each visit, the chance that a subject still in the trial leaves after it. It may
+    depend on the outcomes simulated so far. Subjects also skip single visits, at the rate seen in the observed trial.
     """
 
     fn: Callable[[Any, Trial], AnyArray]
@@ -59,15 +60,18 @@ class VisitDropout(Step):
         return f"dropout simulated by {getattr(self.fn, '__name__', type(self.fn).__name__)}"
 
 
-def skipped_visits(missing: AnyArray) -> AnyArray:
-    """The missing values that dropout does not explain: a later one was seen, or nobody has one at that visit."""
-    if missing.ndim < 2:
-        return missing & False
-    returns = (~missing)[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
-    return missing & (returns | missing.all(axis=0))
+def _skip_chances(missing: AnyArray) -> AnyArray:
+    """`[visit]`, the share of missing values among the subjects who were seen later, and so had not dropped out."""
+    seen = (~missing).astype(int)
+    returns = seen[:, ::-1].cumsum(axis=1)[:, ::-1] > seen
+    skipped, returning = (missing & returns).sum(axis=0), returns.sum(axis=0)
+    is_measured = seen.any(axis=0)
+    # At the last visit a skip looks like dropout, so it gets the rate of the others after baseline.
+    pooled = (skipped * is_measured)[1:].sum() / jnp.maximum((returning * is_measured)[1:].sum(), 1)
+    return jnp.where(is_measured, jnp.where(returning > 0, skipped / jnp.maximum(returning, 1), pooled), 1)
 
 
-def with_missing(columns: Columns, observed: Trial, incomplete: tuple[str, ...]) -> Columns:
+def with_missing(key: PRNGKeyArray, columns: Columns, observed: Trial, incomplete: tuple[str, ...]) -> Columns:
     """Simulated columns, blank where the observed ones are, or after simulated dropout."""
     columns = dict(columns)
     dropped_out = columns.pop(DROPPED_OUT, None)
@@ -78,7 +82,9 @@ def with_missing(columns: Columns, observed: Trial, incomplete: tuple[str, ...])
     for name, column in columns.items():
         missing = observed.is_missing(name) if name in incomplete else None
         if dropped_out is not None and column.shape == dropped_out.shape:
-            missing = (dropped_out != 0) | (False if missing is None else skipped_visits(missing))
+            draws = uniform(jax.random.fold_in(key, 0), column.size).reshape(column.shape)
+            skipped = False if missing is None or column.ndim != 2 else draws <= _skip_chances(missing)
+            missing = (dropped_out != 0) | skipped
         if missing is not None:
             columns[name] = jnp.where(missing, -1 if name in observed.levels else jnp.nan, column)
     return columns

@@ -45,6 +45,8 @@ class VirtualPopulation(Step):
         require_rows(valid, self.weights, "weights", "has a negative, missing or infinite value", "Correct it.")
         columns = {name: table[name] for name in table if name != weight_column}
         for name in columns.keys() - {by}:
+            if name in table.levels:
+                raise ValueError(f"Column {name!r} of the patients holds text. Drop it, or make it numbers.")
             finite = abs(table.numbers(name)) < np.inf
             require_rows(finite, table[name], f"Column {name!r}", "has a non-finite value", "Remove that patient.")
         self.patients, self.by = Trial(columns, table.levels), by
@@ -67,10 +69,10 @@ class VirtualPopulation(Step):
             last[pool] = slots.start + cumulative.argmax()
         pool_of = np.array([pools.labels.index(label) for label in strata.labels])[strata.codes]
         columns = {name: self.patients[name][groups.subjects] for name in self.patients if name != self.by}
-        return _Sampling(columns, limits, groups.starts[pool_of], last[pool_of], self.weights, groups.depth, self.by)
+        return Sampling(columns, limits, groups.starts[pool_of], last[pool_of], self.weights, groups.depth, self.by)
 
 
-class _Sampling(Step):
+class Sampling(Step):
     """`VirtualPopulation`, once it has seen the trial."""
 
     columns: Columns

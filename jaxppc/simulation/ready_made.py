@@ -1,5 +1,6 @@
 """Replicates that another program has simulated."""
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -7,7 +8,6 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Step
 from jaxppc.core.trial import Trial
-from jaxppc.simulation.missing import skipped_visits
 from jaxppc.simulation.simulator import invalid_values
 
 
@@ -15,6 +15,7 @@ class ReadyMade(Step):
     """Replicate i is row i of each array that is named like a column of the observed trial."""
 
     arrays: Columns
+    unused: tuple[str, ...] = eqx.field(static=True, default=())
 
     @property
     def replicates(self) -> int:
@@ -35,7 +36,10 @@ class ReadyMade(Step):
 
     def prepare(self, observed: Trial) -> "ReadyMade":
         names = [name for name in self.arrays if name in observed or name == DROPPED_OUT]
-        if not names:
+        unused = tuple(name for name in self.arrays if name not in names)
+        if not names or {str(name).lower() for name in unused} & {
+            name.lower() for name in observed if name not in names
+        }:
             raise ValueError(
                 f"The replicates hold {list(self.arrays)}, but the observed trial has the columns {list(observed)}. "
                 "Name each simulated outcome like its observed column."
@@ -43,15 +47,16 @@ class ReadyMade(Step):
         arrays = {name: _like_observed(name, self.arrays[name], observed) for name in names}
         if len(set(counts := [len(array) for array in arrays.values()])) > 1:
             raise ValueError(f"The columns {names} must have the same number of replicates, but have {counts}.")
-        return ReadyMade(arrays)
+        return ReadyMade(arrays, unused)
 
     def describe(self) -> str:
-        return f"{', '.join(self.arrays)} from {self.replicates:,} ready-made replicates"
+        unused = f"; not used: {', '.join(map(str, self.unused))}" if self.unused else ""
+        return f"{', '.join(self.arrays)} from {self.replicates:,} ready-made replicates{unused}"
 
     @staticmethod
     def _unused(name: str, columns: Columns, observed: Trial) -> AnyArray:
         if DROPPED_OUT in columns and columns[DROPPED_OUT].shape == columns[name].shape:
-            return (columns[DROPPED_OUT] != 0) | skipped_visits(observed.is_missing(name))
+            return (columns[DROPPED_OUT] != 0) | observed.is_missing(name).all(axis=0)
         return observed.is_missing(name)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, as_parameters, is_traced
+from jaxppc.core.arrays import AnyArray, as_parameters, is_traced, requiring_jax
 from jaxppc.core.draws import subject_keys, with_any_sampler
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.layout import subjects_last
@@ -30,7 +30,8 @@ class _UserStep(Step):
     def _simulate(self, key: PRNGKeyArray, trial: Trial) -> Columns: ...
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
-        columns = with_any_sampler(lambda key: self._simulate(key, trial), key)
+        with requiring_jax():
+            columns = with_any_sampler(lambda key: self._simulate(key, trial), key)
         columns = {name: subjects_last(column) for name, column in columns.items()}
         if DROPPED_OUT in columns:
             raise ValueError(
@@ -49,9 +50,8 @@ class _UserStep(Step):
         columns, failures = super().run(key, trial.recording(reads), index, simulated)
         # A comparison with NaN is false, so a missing covariate need not show in the result.
         for name in sorted(reads - {WHOLE_TRIAL, *columns, *simulated}):
-            trial.require_covariate(name)
-            if trial[name].ndim == 1:
-                failures[f"column {name!r} has a missing value"] = trial.is_missing(name)
+            trial.require_covariate(name, visits=True)
+            failures = {f"column {name!r} has a missing value": _anywhere(trial.is_missing(name))} | failures
         return columns, failures | invalid_values(columns, trial, self.describe())
 
     def prepare(self, observed: Trial) -> Step:

@@ -8,12 +8,12 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, is_traced, namespace, to_jax
+from jaxppc.core.arrays import AnyArray, is_traced, namespace, requiring_jax, to_jax
 from jaxppc.core.groups import Groups
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.protocols import Axis, Summary, Unfinished
 from jaxppc.core.strata import By, Strata, stratify
-from jaxppc.core.trial import Trial
+from jaxppc.core.trial import WHOLE_TRIAL, Trial
 
 
 class Divisible(Summary):
@@ -113,7 +113,7 @@ class FunctionSummary(Divisible):
     function: Callable[[Trial], AnyArray]
 
     def __call__(self, trial: Trial) -> AnyArray:
-        return call_on_jax(self.function, trial)
+        return call_on_jax(self.function, trial)[0].astype(float)
 
     def prepare(self, observed: Trial) -> Summary:
         refuse_label_comparison(self.function, observed.levels)
@@ -139,7 +139,12 @@ class _EachStratum(_Stratified):
         return namespace(values).stack(values)
 
     def sizes(self, observed: Trial) -> AnyArray:
-        return np.array([len(rows) for rows in self.members])
+        values, inputs = call_on_jax(self.summary.function, observed.take(self.members[0]))
+        missing = [observed.is_missing(name) for name in inputs]
+        by_visit = [gaps for gaps in missing if gaps.ndim > 1 and gaps.shape[1:] == values.shape]
+        # Count the subjects at each visit if the function gives a value for each, and else those with any value.
+        gaps = by_visit or [x.reshape(len(x), -1).all(axis=1) for x in missing] or [np.zeros(observed.n_subjects, bool)]
+        return np.array([np.sum(~np.any(gaps, axis=0)[rows], axis=0) for rows in self.members])
 
 
 class _ByStrata(Summary):
@@ -155,15 +160,16 @@ class _ByStrata(Summary):
         return self.summary.divide(observed, stratify(observed, self.strata))
 
 
-def call_on_jax(function: Callable[[Trial], Any], trial: Trial) -> AnyArray:
-    """A user's function as floats. It always gets JAX arrays, as it does in the replicates."""
-    value = function(trial if trial.is_traced else to_jax(trial))
+def call_on_jax(function: Callable[[Trial], Any], trial: Trial) -> tuple[AnyArray, list[str]]:
+    """A user's function, and the columns that it read. It always gets JAX arrays, as it does in the replicates."""
+    reads: set[str] = set()
+    with requiring_jax():
+        value = function((trial if trial.is_traced else to_jax(trial)).recording(reads))
     try:
-        return jnp.asarray(value, dtype=float)
+        return jnp.asarray(value), [name for name in trial if name in reads or WHOLE_TRIAL in reads]
     except (TypeError, ValueError):
-        raise ValueError(
-            f"A function of a trial must return one array of numbers, not {type(value).__name__}."
-        ) from None
+        kind = type(value).__name__
+        raise ValueError(f"A function of a trial must return one array of numbers, not {kind}.") from None
 
 
 def as_summary(summary: Any) -> Summary:

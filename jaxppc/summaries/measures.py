@@ -8,11 +8,11 @@ import numpy as np
 from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, safe_sqrt
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sort_within, sum_slots, sum_within, take_per_lane, take_rows
-from jaxppc.core.protocols import Axis
+from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.quantile import METHODS, quantile
 from jaxppc.core.trial import Trial
 from jaxppc.summaries.grouping import GroupedSummary
-from jaxppc.summaries.values import Values, at_visit, read, require_values, visit_axis
+from jaxppc.summaries.values import Values, at_visit, read, require_values, unexplained_gaps, visit_axis
 
 
 class ValueSummary(GroupedSummary):
@@ -26,6 +26,9 @@ class ValueSummary(GroupedSummary):
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
         return (at_visit(read(self.values, trial), trial, self.visit),)
+
+    def failures(self, replicate: Trial) -> Failures:
+        return unexplained_gaps(self.values, replicate)
 
     def prefers_host(self, n_subjects: int) -> bool:
         return True

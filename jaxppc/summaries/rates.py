@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from jaxppc.core.arrays import AnyArray, as_floats, divide, is_traced, namespace, without_gradient
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, without_gradient
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_slots, take_rows
 from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import number, require_rows
 from jaxppc.summaries.measures import Mean, ValueSummary
-from jaxppc.summaries.values import Values, at_visit, read, require_values
+from jaxppc.summaries.values import Values, at_visit, read, require_values, unexplained_gaps
 
 MAX_CATEGORIES = 100
 _ROUNDING = 1e-6  # A fall from 7 to 4.9 is 30%, whatever the arithmetic gives.
@@ -67,11 +67,14 @@ class ResponseRate(Mean):
         return (at_visit(xp.where(missing, imputed, responds.astype(float)), trial, self.visit),)
 
     def failures(self, replicate: Trial) -> Failures:
+        failures = {key: x for values in self.values for key, x in unexplained_gaps(values, replicate).items()}
         if self.limits or self.rule is not None:
-            return {}
+            return failures
         values = read(self.values[0], replicate)
         bad = ~_is_flag(values).reshape(len(values), -1).all(axis=1)
-        return {"a response is not 0 or 1 (draw it from its probability, or give ResponseRate a threshold)": bad}
+        return failures | {
+            "a response is not 0 or 1 (draw it from its probability, or give ResponseRate a threshold)": bad
+        }
 
     def _within_limits(self, values: AnyArray) -> AnyArray:
         if not self.limits:
@@ -83,7 +86,10 @@ class ResponseRate(Mean):
 
     def _by_rule(self, values: list[AnyArray]) -> AnyArray:
         assert self.rule is not None
-        responds = jnp.asarray(self.rule(*map(jnp.asarray, values)))
+        widest = max(values, key=np.ndim)
+        # A change of -29.999999 percent is -30, in either precision.
+        snapped = (jnp.where(abs(x - x.round()) <= 10 * _ROUNDING * abs(x), x.round(), x) for x in values)
+        responds = jnp.asarray(self.rule(*(align(x, widest) for x in snapped)))
         if responds.dtype != bool or responds.shape not in [values[0].shape[:1], *(value.shape for value in values)]:
             raise ValueError(
                 "rule must give true or false for each subject, or for each subject and visit, "

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace
 from jaxppc.core.labels import refuse_label_comparison
-from jaxppc.core.protocols import Axis
+from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows
 from jaxppc.summaries.grouping import call_on_jax
@@ -40,7 +41,9 @@ class PercentChange(Change):
 
     def __call__(self, trial: Trial) -> AnyArray:
         values, baseline = self._with_baseline(trial)
-        return divide(100 * (values - baseline), baseline)
+        xp = namespace(values, baseline)
+        known = ~xp.isnan(values) & ~xp.isnan(baseline)  # Masking first keeps NaN out of gradients.
+        return divide(100 * xp.where(known, values - baseline, 0), xp.where(known, baseline, 0))
 
 
 def require_values(values: Any) -> Values:
@@ -57,13 +60,34 @@ def read(values: Values, trial: Trial) -> AnyArray:
         name, array = f"Column {values!r}", trial.numbers(values)
     else:
         refuse_label_comparison(values, trial.levels)
-        name, array = "The function of the trial", call_on_jax(values, trial)
+        name, array = "The function of the trial", _from_function(values, trial)
     if array.ndim not in (1, 2) or len(array) != trial.n_subjects:
         raise ValueError(f"{name} must give values shaped [subject] or [subject, visit], not {array.shape}.")
     array = as_floats(array, name)
     if not is_traced(array):
         require_rows(~np.isinf(array), array, name, "has an infinite value", "Correct it, or make it NaN if missing.")
     return array
+
+
+def _from_function(function: Callable[[Trial], AnyArray], trial: Trial) -> AnyArray:
+    values, inputs = call_on_jax(function, trial)
+    if values.dtype == bool:  # A comparison with NaN is false, and would pass for a non-response.
+        for name in (name for name in inputs if trial[name].shape == values.shape):
+            values = jnp.where(trial.is_missing(name), jnp.nan, values)
+    return values
+
+
+def unexplained_gaps(values: Values, replicate: Trial) -> Failures:
+    """Subjects for whom a function gives an infinity, or a NaN that no missing value explains."""
+    if isinstance(values, str | Change):
+        return {}
+    array, inputs = call_on_jax(values, replicate)
+    array = array.reshape(replicate.n_subjects, -1)
+    gaps = jnp.isnan(array).any(axis=1)
+    for name in inputs:
+        gaps &= ~replicate.is_missing(name).reshape(len(array), -1).any(axis=1)
+    reason = "a summary's function gave a non-finite value, as the log of a simulated value below zero does"
+    return {reason: gaps | jnp.isinf(array).any(axis=1)}
 
 
 def visit_axis(trial: Trial, n_visits: int) -> Axis:

@@ -88,3 +88,12 @@ def test_bad_long_data(changes, options, message):
 def test_actual_times_need_windows():
     with pytest.raises(ValueError, match="seems to hold actual times"):
         ppc.as_trial({"id": np.arange(200) // 4, "day": np.linspace(0, 9, 200)}, id="id", visit="day")
+
+
+def test_a_constant_may_be_recorded_once_and_a_full_row_beats_a_nearer_empty_one():
+    long = {"id": [1, 1, 1], "day": [0, 28, 30], "weight": [70, np.nan, np.nan], "y": [1, np.nan, 3]}
+    trial = ppc.as_trial(long, id="id", visit="day", visits=WINDOWS, constant="weight", unscheduled="drop")
+    assert trial["weight"].tolist() == [70]
+    np.testing.assert_array_equal(trial["y"], [[1, 3, np.nan]])
+    with pytest.raises(ValueError, match="'y' is not constant: subject 1"):
+        ppc.as_trial(long, id="id", visit="day", constant="y")

@@ -120,3 +120,15 @@ def test_progress_shows_only_on_a_terminal(trial, monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     ppc.simulate(model(), trial, SUMMARIES, 9000)
     assert "Simulating" in stream.getvalue() if is_terminal else stream.getvalue() == ""
+
+
+def test_work_that_no_draw_feeds_is_done_once():
+    calls = []
+
+    def model(key, trial):
+        jax.debug.callback(calls.append, trial["x"])
+        return {"y": jnp.sort(trial["x"]) + jax.random.uniform(key, (2,))}
+
+    means = ppc.simulate(model, {"x": [3.0, 1.0]}, {"y": lambda trial: trial["y"]}, 100_000)["y"].mean(axis=0)
+    np.testing.assert_allclose(means, [1.5, 3.5], atol=0.01)
+    assert len(calls) == 1

@@ -26,11 +26,11 @@ def test_one_rule_applies_to_both_sides(rule, observed_rate, simulated_rate, obs
     assert result["rate"].n.tolist() == n
 
 
-def test_dropout_depends_on_the_outcome_and_keeps_skipped_visits():
+def test_dropout_depends_on_the_outcome_and_visits_are_skipped_as_often_as_observed():
+    # Of the two subjects seen at the last visit, one skipped the visit before.
     dropout = ppc.VisitDropout(lambda chance, subject: jnp.where(subject["y"] > 1, chance, 0.1), 0.5)
     missing = np.isnan(ppc.simulate(ppc.chain(RISING, dropout), TRIAL, {"y": lambda trial: trial["y"]}, 20_000)["y"])
-    np.testing.assert_allclose(missing.mean(axis=0), [[0, 1, 0.55]] + [[0, 0.1, 0.55]] * 3, atol=0.012)
-    assert np.all(missing[:, 1:, 2] >= missing[:, 1:, 1])
+    np.testing.assert_allclose(missing.mean(axis=0), [[0, 1 - 0.9 / 2, 1 - 0.45 / 2]] * 4, atol=0.012)
 
 
 def test_quantiles_use_each_replicates_own_number_of_values():

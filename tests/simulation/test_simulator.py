@@ -72,7 +72,11 @@ def test_a_diffrax_model_works_as_it_is():
 @pytest.mark.parametrize("throw", [True, False])
 def test_failed_solves_are_counted_and_raised(throw):
     with pytest.raises(ValueError, match=r"Replicate 0 failed.* failed solve.* 2 of 4 subjects, first row 2") as error:
-        ppc.check(ppc.Simulator(decay, {"limit": 2.5, "throw": throw}), DATA, MEAN)
+        ppc.check(
+            ppc.chain(ppc.Simulator(decay, {"limit": 2.5, "throw": throw}), ppc.ResidualError("y", additive=1)),
+            DATA,
+            MEAN,
+        )
     assert ("maximum number of solver steps" in str(error.value)) == throw
 
 

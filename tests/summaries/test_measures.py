@@ -171,3 +171,27 @@ def test_means_and_quantiles_have_gradients_and_rates_refuse_them():
 def test_bad_summaries(build, message):
     with pytest.raises(ValueError, match=message):
         ppc.check({"y": REPLICATES}, TRIAL, {"s": build()})
+
+
+def test_percent_change_has_a_gradient_despite_missing_visits():
+    def run(factor):
+        model = ppc.Simulator(lambda factor, key, subject: {"y": factor ** jnp.arange(3.0)}, factor)
+        return ppc.simulate(model, TRIAL, {"s": ppc.Mean(ppc.PercentChange("y"), visit=12)}, 1)["s"][0]
+
+    assert jax.grad(run)(1.5) == pytest.approx(300)
+
+
+def test_a_function_that_breaks_on_simulated_values_is_an_error():
+    with pytest.raises(ValueError, match="function gave a non-finite value"):
+        ppc.check({"y": REPLICATES - 5}, TRIAL, {"s": ppc.Mean(lambda trial: jnp.log(trial["y"]))})
+    with pytest.raises(ValueError, match="in place of NumPy"):
+        ppc.check({"y": REPLICATES}, TRIAL, {"s": lambda trial: np.nanmedian(trial["y"])})
+
+
+def test_functions_and_rules_respect_missing_values_and_rounding():
+    assert_everywhere(ppc.ResponseRate(lambda trial: trial["y"] < 8), lambda y: share(y < 8, y))
+    result = ppc.check({"y": REPLICATES}, TRIAL, {"s": ppc.by(lambda trial: jnp.nanmean(trial["y"], axis=0), "arm")})
+    assert result["s"].n.tolist() == [np.sum(~MISSING[arm == ARM], axis=0).tolist() for arm in range(3)]
+    rule = ppc.ResponseRate([ppc.PercentChange("y"), "x"], rule=lambda change, x: (change <= -30) & (x > 0))
+    result = ppc.check({"y": np.tile([7, 4.9], (39, 1, 1))}, {"y": [[7, 4.9]], "x": [1]}, {"s": rule})["s"]
+    assert result.observed.tolist() == result.mean.tolist() == [0, 1]
