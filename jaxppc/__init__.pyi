@@ -10,6 +10,9 @@ from .checks.result import CheckResult as CheckResult
 from .comparison.compare import compare as compare
 from .comparison.result import Comparison as Comparison
 from .core.conversion import as_trial as as_trial
+from .core.histories import exposure_summary as exposure_summary
+from .core.histories import history_at as history_at
+from .core.histories import with_history as with_history
 from .core.strata import ExposureCuts as ExposureCuts
 from .core.strata import ExposureQuantiles as ExposureQuantiles
 from .core.strata import Strata as Strata
@@ -23,6 +26,8 @@ from .estimators.location import restricted_mean as restricted_mean
 from .hazards.base import Hazard as Hazard
 from .hazards.covariates import Accelerated as Accelerated
 from .hazards.covariates import Proportional as Proportional
+from .hazards.exposure import Emax as Emax
+from .hazards.exposure import TimeVarying as TimeVarying
 from .hazards.families import Exponential as Exponential
 from .hazards.families import Gompertz as Gompertz
 from .hazards.families import LogLogistic as LogLogistic
@@ -30,6 +35,8 @@ from .hazards.families import LogNormal as LogNormal
 from .hazards.families import PiecewiseConstant as PiecewiseConstant
 from .hazards.families import Weibull as Weibull
 from .hazards.gamma import GeneralizedGamma as GeneralizedGamma
+from .hazards.numerical import CumulativeHazard as CumulativeHazard
+from .hazards.numerical import HazardFunction as HazardFunction
 from .hazards.predictions import cumulative_hazard as cumulative_hazard
 from .hazards.predictions import hazard_rate as hazard_rate
 from .hazards.predictions import interval_probabilities as interval_probabilities
@@ -42,6 +49,7 @@ from .simulation.censoring import FollowUp as FollowUp
 from .simulation.chain import chain as chain
 from .simulation.events import Events as Events
 from .simulation.expected import expected_counts as expected_counts
+from .simulation.missing import EndVisits as EndVisits
 from .simulation.missing import VisitDropout as VisitDropout
 from .simulation.observed_censoring import ObservedCensoring as ObservedCensoring
 from .simulation.population import VirtualPopulation as VirtualPopulation
@@ -53,8 +61,10 @@ from .summaries.contrasts import Difference as Difference
 from .summaries.contrasts import Ratio as Ratio
 from .summaries.events import CumulativeCounts as CumulativeCounts
 from .summaries.events import EventQuantiles as EventQuantiles
+from .summaries.events import HazardRates as HazardRates
 from .summaries.events import IntervalCounts as IntervalCounts
 from .summaries.events import KaplanMeier as KaplanMeier
+from .summaries.events import MeanAtRisk as MeanAtRisk
 from .summaries.grouping import by as by
 from .summaries.measures import SD as SD
 from .summaries.measures import Count as Count

@@ -14,12 +14,20 @@ from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.table import LifeTable
-from jaxppc.hazards.base import Hazard
+from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.population import for_target
 from jaxppc.hazards.predictions import risk
 
 
 def risk_discrepancy(
-    hazard: Hazard, data: Any, horizons: Any, by: By = None, *, time: str = "time", event: str = "event"
+    hazard: Hazard,
+    data: Any,
+    horizons: Any,
+    by: By = None,
+    *,
+    time: str = "time",
+    event: str = "event",
+    effects: Any = None,
 ) -> Float[Array, "stratum horizon"]:
     """D, the Kaplan-Meier risk minus the mean predicted risk, shaped `[stratum, horizon]`.
 
@@ -31,7 +39,7 @@ def risk_discrepancy(
     outcome = with_outcome(trial, time, event)
     table = LifeTable.of(outcome["time"], outcome["event"], groups, also=horizons)
     observed = -table.xp.expm1(table.log_survival_at(horizons, table.departed(horizons)))
-    predicted = mean_risk(hazard, trial, horizons, groups)
+    predicted = mean_risk(for_target(require_hazard(hazard), effects), trial, horizons, groups)
     # An undefined cell is a constant, so that masking it later leaves no NaN in a gradient.
     return to_jax(namespace(observed, predicted).where(observed == observed, observed - predicted, np.nan))
 

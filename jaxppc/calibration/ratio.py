@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxppc.calibration.discrepancy import centred_ranks
@@ -12,13 +13,15 @@ from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import just_after, with_outcome
+from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import require_rows, time_points
+from jaxppc.core.validation import time_points
 from jaxppc.estimators.estimate import Estimate
 from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.evaluation import evaluate
 from jaxppc.hazards.numerics import exp_remainder
-from jaxppc.hazards.predictions import own_values
+from jaxppc.hazards.population import for_target
 
 
 class EventRatio(Estimate):
@@ -38,11 +41,19 @@ class EventRatio(Estimate):
 
 
 def observed_over_expected(
-    hazard: Hazard, data: Any, by: By = None, *, time: str = "time", event: str = "event", visits: Any = None
+    hazard: Hazard,
+    data: Any,
+    by: By = None,
+    *,
+    time: str = "time",
+    event: str = "event",
+    visits: Any = None,
+    effects: Any = None,
 ) -> EventRatio:
     """Events against the cumulative hazard that was at risk, in each stratum, and their trend across strata."""
     trial = as_trial(data)
-    require_hazard(hazard).validate(trial)
+    hazard = for_target(require_hazard(hazard), effects)
+    hazard.validate(trial)
     outcome, groups = with_outcome(trial, time, event), Groups.of(stratify(trial, by))
     visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
     observed = sum_within(outcome["event"].astype(float), groups)
@@ -52,25 +63,25 @@ def observed_over_expected(
 
 def hazard_at_risk(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> AnyArray:
     """`[subject]`, H at each subject's own time. For an event found at a visit, its mean since the visit before."""
-    cumulative = _at_exit(hazard, trial, visits)
-    if is_traced(cumulative):
-        return cumulative
-    cumulative = as_floats(cumulative, "The cumulative hazard")
-    require_rows(cumulative >= 0, cumulative, "The hazard", "is NaN or negative", "Check its parameters.")
-    return cumulative
+    with float64(not hazard.runs_user_code and not is_traced(hazard, trial["time"])):
+        return _hazard_at_risk(new_views(hazard), new_views(trial), visits)
 
 
-@eqx.filter_jit
-def _at_exit(hazard: Hazard, trial: Trial, visits: Array | None) -> Array:
-    time = jnp.asarray(trial["time"], float)
+def _hazard_at_risk(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> AnyArray:
+    time, xp = trial["time"], namespace(trial["time"], visits)
     if visits is None:
-        return own_values(hazard.cumulative, trial, time)
-    passed, visits = jnp.searchsorted(visits, just_after(time), side="right"), jnp.append(0, visits)
-    last, before = (own_values(hazard.cumulative, trial, visits[jnp.maximum(k, 0)]) for k in (passed, passed - 1))
-    rise = last - before
+        return as_floats(evaluate(hazard, trial, time[:, None]), "H")[:, 0]
+    passed = xp.searchsorted(visits, just_after(time), side="right")
+    around = xp.append(0, visits)[xp.maximum(passed[:, None] + np.array([-1, 0]), 0)]
+    return as_floats(_until_exit(evaluate(hazard, trial, around), trial["event"]), "H")
+
+
+@jax.jit
+def _until_exit(around: Array, event: Array) -> Array:
+    before, last = around.T
+    rise = jnp.minimum(last - before, 40)
     # The mean of a standard exponential value, given that it is below `rise`.
-    since = rise * exp_remainder(jnp.minimum(rise, 40), 2) / exp_remainder(jnp.minimum(rise, 40), 1)
-    return jnp.where(trial["event"], before + jnp.minimum(since, 1), last)
+    return jnp.where(event, before + rise * exp_remainder(rise, 2) / exp_remainder(rise, 1), last)
 
 
 def ratio_trend(observed: AnyArray, expected: AnyArray) -> AnyArray:

@@ -8,10 +8,11 @@ from jaxppc.calibration.ratio import hazard_at_risk
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
+from jaxppc.core.outcome import open_at_zero
 from jaxppc.core.trial import Trial
 from jaxppc.estimators.table import LifeTable
-from jaxppc.simulation.events import Events
-from jaxppc.summaries.events import OutcomeSummary, open_at_zero
+from jaxppc.hazards.base import Hazard
+from jaxppc.summaries.events import OutcomeSummary
 
 
 class Profile(NamedTuple):
@@ -23,18 +24,21 @@ class Profile(NamedTuple):
     events: AnyArray
     median: AnyArray
     expected: AnyArray
+    hazard: AnyArray
 
 
 class EventProfile(OutcomeSummary):
     """`[k]`: the parts of a `Profile`, side by side."""
 
-    events: Events
+    hazard: Hazard
+    visits: AnyArray | None
     horizons: AnyArray
     times: AnyArray
     edges: AnyArray
+    rate_edges: AnyArray
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        return (*super().columns(trial), hazard_at_risk(self.events.hazard, trial, self.events.visits))
+        return (*super().columns(trial), hazard_at_risk(self.hazard, trial, self.visits))
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         time, event, cumulative = columns
@@ -47,8 +51,11 @@ class EventProfile(OutcomeSummary):
         at_horizons, at_times = xp.split(log_survival, [len(self.horizons)], axis=1)
         events = table.read(table.accumulate(np.int32(1)), departed[:, curve:]).astype(float)
         median, expected = table.quantiles(xp.full(1, 0.5)), sum_within(cumulative, groups)[:, None]
-        return xp.concatenate([0 - xp.expm1(at_horizons), xp.exp(at_times), events, median, expected], axis=1)
+        return xp.concatenate(
+            [0 - xp.expm1(at_horizons), xp.exp(at_times), events, median, expected, table.rates(self.rate_edges)],
+            axis=1,
+        )
 
     def split(self, values: np.ndarray) -> Profile:
-        sizes = [len(self.horizons), len(self.times), len(self.edges), 1, 1]
+        sizes = [len(self.horizons), len(self.times), len(self.edges), 1, 1, 1]
         return Profile(*np.split(values, np.cumsum(sizes), axis=-1))

@@ -20,6 +20,7 @@ _WORDING = {
     "survival": Wording("Survival curve", _FEWER, _MORE),
     "counts": Wording("Events per interval", "more than predicted", "fewer than predicted"),
     "cumulative_counts": Wording("Cumulative events", "more than predicted", "fewer than predicted"),
+    "hazard": Wording("Hazard"),
     "median": Wording("Median event time", "later than predicted", "earlier than predicted"),
     "contrast": Wording("Contrast in D", "positive", "negative"),
     "trend": Wording("Trend in D", "rising across the strata", "falling across the strata"),
@@ -31,8 +32,9 @@ _WORDING = {
 class EventResult(CheckResult):
     """A `CheckResult` with the tables of a time-to-event check.
 
-    "risk", "survival", "counts" and "cumulative_counts" are shaped `[stratum, time]` and "median" `[stratum]`, with
-    all subjects first. With several strata, "contrast" compares D in each with D in the first. If they are two, or
+    "risk", "survival", "counts", "cumulative_counts", "hazard" and, if asked for, "at_risk" are shaped
+    `[stratum, time]`, and "median" `[stratum]`, with all subjects first.
+    With several strata, "contrast" compares D in each with D in the first. If they are two, or
     have an order, "trend" is the slope of D across them and "ratio_trend" the trend in observed over expected events.
 
     Attributes:
@@ -48,6 +50,7 @@ class EventResult(CheckResult):
     hazard_at_risk: np.ndarray
     edges: np.ndarray
     time_name: str
+    at_risk_column: str | None
     has_visits: bool
 
     @property
@@ -114,7 +117,7 @@ class EventResult(CheckResult):
         )
 
     def wording(self, name: str) -> Wording:
-        return _WORDING[name]
+        return Wording(f"Mean {self.at_risk_column} of those at risk") if name == "at_risk" else _WORDING[name]
 
     def findings(self) -> list[str]:
         return super().findings() + self._reading_of_trends()

@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxppc.core.outcome import TIE_TOLERANCE
 
-_CURVE_POINTS = 50
 _FEWEST_DISTINCT_TIMES = 10
 _MOST_UNITS = 1000
 
@@ -26,9 +25,9 @@ def recording_times(time: np.ndarray, event: np.ndarray, stated: list[np.ndarray
     return distinct[-1] * np.arange(1, units + 1) / units
 
 
-def curve_times(last: float, visits: np.ndarray | None) -> np.ndarray:
+def curve_times(last: float, visits: np.ndarray | None, points: int = 50) -> np.ndarray:
     """Evenly spaced up to the last follow-up, but on visits if there are any."""
-    times = np.linspace(0, last, _CURVE_POINTS + 1)[1:]
+    times = np.linspace(0, last, points + 1)[1:]
     return times if visits is None else on_visits(times, visits)
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxppc.calibration.discrepancy import contrast, mean_risk, trend
 from jaxppc.calibration.ratio import ratio_trend
 from jaxppc.checks.event_profile import EventProfile, Profile
 from jaxppc.checks.event_result import EventResult
+from jaxppc.checks.event_target import event_steps, quick_to_evaluate, target_hazard
 from jaxppc.checks.event_times import curve_times, recording_times, round_times
 from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.mismatches import design_cautions
@@ -20,19 +20,25 @@ from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import with_outcome
+from jaxppc.core.precision import float64, new_views
 from jaxppc.core.protocols import Axis
 from jaxppc.core.strata import ALL, By, Strata, stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges, time_points
 from jaxppc.estimators.table import LifeTable
-from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.base import Hazard
+from jaxppc.simulation.chain import Chain
+from jaxppc.simulation.events import Events
 from jaxppc.simulation.expected import event_model, seen_probabilities
-from jaxppc.summaries.events import IntervalCounts
+from jaxppc.simulation.uncertainty import ParameterUncertainty
+from jaxppc.summaries.events import HazardRates, IntervalCounts, MeanAtRisk
 from jaxppc.summaries.grouping import InGroups
+
+_COARSE_POINTS = 10  # For the views that need many events in each cell.
 
 
 def check_events(
-    hazard: Hazard,
+    hazard: Hazard | ParameterUncertainty,
     data: Any,
     time: str = "time",
     event: str = "event",
@@ -41,6 +47,8 @@ def check_events(
     replicates: int = 1999,
     key: Any = 0,
     *,
+    effects: Any = None,
+    at_risk: str | None = None,
     edges: Any = None,
     times: Any = None,
     censoring: Any = None,
@@ -52,13 +60,16 @@ def check_events(
     """Check whether a hazard is wrong about how many events there are, when, or in which stratum.
 
     Args:
-        hazard: the fitted model.
+        hazard: the fitted model, or a `ParameterUncertainty` whose function builds it.
         data: the observed trial, with one row per subject.
         time, event: the columns that hold the time, and 1 for an event or 0 for censoring.
         horizons: the times at which risk is compared. Choose them before you see the result. By default, a few
             round times within the follow-up.
         by: the strata, as in `stratify`. Every summary has a row for all subjects, then one for each stratum.
         replicates, key, chunk_size: as in `simulate`.
+        effects: `RandomEffects` that the hazard reads. Every replicate draws new ones, and predictions integrate over
+            them. By default the check is conditional on the data's columns, such as estimated effects.
+        at_risk: a covariate or history, whose mean among those at risk is compared too.
         edges: the intervals in which events are counted. By default 0, the horizons and, unless you chose those,
             the last follow-up.
         times: the points of the survival curve. By default 50, evenly spaced up to the last follow-up.
@@ -70,7 +81,8 @@ def check_events(
     require_settings(replicates, level, joint)
     trial = as_trial(data)
     strata = stratify(trial, by)
-    trial = _with_outcome_columns(require_hazard(hazard), trial, time, event, strata)
+    target = target_hazard(hazard, effects)
+    trial = _with_outcome_columns(target, trial, time, event, strata)
     horizons, times = (
         None if x is None else _points(x, name) for x, name in ((horizons, "horizons"), (times, "times"))
     )
@@ -78,7 +90,7 @@ def check_events(
     last = trial["time"].max() or 1.0
     if visits is None and np.any(~trial["event"] & ((censoring is None) | (trial["time"] == last))):
         visits = recording_times(trial["time"], trial["event"], [x for x in (horizons, times, edges) if x is not None])
-    model = event_model(hazard, censoring, None if visits is False else visits, trial, strata)
+    model = event_model(target, censoring, None if visits is False else visits, trial, strata)
     steps: tuple[Any, ...] = model.steps
     for step in steps:
         step.require_consistent(trial)
@@ -89,18 +101,26 @@ def check_events(
     edges = np.unique([0, *horizons, *counted_to]) if edges is None else edges
 
     groups = Groups.of(strata, with_all=True)
-    with jax.enable_x64(True):
-        predicted = mean_risk(hazard, trial, steps[0].seen_by(horizons), groups)
-        expected = sum_within(seen_probabilities(model, trial, edges), groups)
-    profile = EventProfile(steps[0], horizons, times, edges)
-    experiment = Experiment.of(model, trial, {"events": InGroups(profile, (), strata.columns, groups)}, is_check=True)
-    observed, twin, simulated = map(profile.split, experiment.replicate(key, replicates, chunk_size)["events"][:3])
+    with float64(not any(getattr(step, "hazard", target).runs_user_code for step in steps)):
+        target, steps, trial = new_views((target, steps, trial))
+        target, stand_in, trial = quick_to_evaluate(target, trial, last)
+        predicted = mean_risk(target, trial, steps[0].seen_by(horizons), groups)
+        expected = sum_within(seen_probabilities(Chain((Events(target, visits), *steps[1:])), trial, edges), groups)
+    model = Chain((*event_steps(hazard, target, effects, visits), *steps[1:])).until(np.inf, trial)
+    coarse = np.append(0, curve_times(last, visits, _COARSE_POINTS))
+    profile = EventProfile(stand_in, visits, horizons, times, edges, coarse)
+    rows = (ALL, *strata.labels) if strata.columns else (ALL,)
+    computed: dict[str, Any] = {"events": profile} | (
+        {} if at_risk is None else {"at_risk": MeanAtRisk(at_risk, coarse[:-1])}
+    )
+    computed = {name: InGroups(summary, rows, strata.columns, groups) for name, summary in computed.items()}
+    experiment = Experiment.of(model, trial, computed, is_check=True)
+    replicated = experiment.replicate(key, replicates, chunk_size)
+    observed, twin, simulated = map(profile.split, replicated.pop("events")[:3])
     summaries = {
         name: Replicated(derive(observed), derive(twin), derive(simulated), axes)
-        for name, (derive, axes) in _summaries(
-            strata, predicted, horizons, times, IntervalCounts(edges).axes(trial)[0], edges
-        ).items()
-    }
+        for name, (derive, axes) in _summaries(strata, Axis("stratum", rows), predicted, profile, trial).items()
+    } | {name: summary._replace(sizes=None) for name, summary in replicated.items()}
     comparisons, joint_tail = compare_all(summaries, level, joint)
     return EventResult(
         comparisons,
@@ -114,21 +134,23 @@ def check_events(
         hazard_at_risk=observed.expected[:, 0],
         edges=edges,
         time_name=time,
+        at_risk_column=at_risk,
         has_visits=visits is not None,
     )
 
 
 def _summaries(
-    strata: Strata, predicted: np.ndarray, horizons: np.ndarray, times: np.ndarray, intervals: Axis, edges: np.ndarray
+    strata: Strata, rows: Axis, predicted: np.ndarray, profile: EventProfile, trial: Trial
 ) -> dict[str, tuple[Callable[[Profile], np.ndarray], tuple[Axis, ...]]]:
     """How each summary follows from a profile, and its axes."""
-    rows = Axis("stratum", (ALL, *strata.labels) if strata.columns else (ALL,))
+    horizons, times, edges = profile.horizons, profile.times, profile.edges
     at_horizons = Axis("horizon", tuple(horizons.tolist()))
     summaries: dict[str, tuple[Callable[[Profile], np.ndarray], tuple[Axis, ...]]] = {
         "risk": (lambda p: p.risk, (rows, at_horizons)),
         "survival": (lambda p: p.survival, (rows, Axis("time", tuple(times.tolist())))),
-        "counts": (lambda p: np.diff(p.events_by_edge), (rows, intervals)),
+        "counts": (lambda p: np.diff(p.events_by_edge), (rows, *IntervalCounts(edges).axes(trial))),
         "cumulative_counts": (lambda p: p.events_by_edge[..., 1:], (rows, Axis("time", tuple(edges[1:].tolist())))),
+        "hazard": (lambda p: p.hazard, (rows, *HazardRates(profile.rate_edges).axes(trial))),
         "median": (lambda p: p.median[..., 0], (rows,)),
     }
 

@@ -1,10 +1,10 @@
 """A model, a trial and summaries, joined into the work of one replicate."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -13,8 +13,10 @@ from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import key_words
 from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished, has_failed
+from jaxppc.core.refinement import TOO_COARSE, refined
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.engine.driver import run
+from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.program import OBSERVED, Job
 from jaxppc.simulation.chain import Chain
 from jaxppc.simulation.events import Events
@@ -77,17 +79,24 @@ class Experiment(Job):
     def name_subject(self, row: int) -> str:
         return self.trial.name_subject(row)
 
+    def run(self, words: AnyArray, indices: range, chunk_size: int | None) -> list[AnyArray]:
+        """Each summary of these replicates. If a hazard is not resolved well enough for one, all start again."""
+        try:
+            return run(self, words, indices, chunk_size)
+        except ReplicateError as error:
+            finer = refined(self.model) if any(TOO_COARSE in reason for reason in error.reasons) else None
+            if finer is None:
+                raise
+        return dataclasses.replace(self, model=finer).run(words, indices, chunk_size)
+
     def replicate(self, key: Any, replicates: int, chunk_size: int | None) -> dict[str, Replicated]:
         """Each summary of the observed trial and of the replicates."""
         words = key_words(key)
         if is_traced(self, words, jnp.zeros(())):
             raise ValueError("A check cannot run under jit, vmap or grad. Use simulate and compare there.")
-        with jax.enable_x64(True):
-            trial = analysed(self.trial)
-            observed = [
-                _observe(name, summary, trial) for name, summary in zip(self.names, self.summaries, strict=True)
-            ]
-        results = run(self, words, range(OBSERVED, replicates), chunk_size)
+        trial = analysed(self.trial)
+        observed = [_observe(name, summary, trial) for name, summary in zip(self.names, self.summaries, strict=True)]
+        results = self.run(words, range(OBSERVED, replicates), chunk_size)
         return {
             name: Replicated(value, np.asarray(result[0]), result[1:], axes, sizes)
             for name, (value, axes, sizes), result in zip(self.names, observed, results, strict=True)

@@ -17,7 +17,6 @@ from jaxppc.core.conversion import as_trial
 from jaxppc.core.draws import key_words
 from jaxppc.core.outcome import with_outcome
 from jaxppc.core.validation import count
-from jaxppc.engine.driver import run
 from jaxppc.simulation.chain import Chain, chain
 from jaxppc.simulation.missing import MissingRule, under_rule
 from jaxppc.simulation.ready_made import ReadyMade
@@ -41,7 +40,7 @@ def simulate(
     """
     trial = under_rule(as_trial(data), missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=False)
-    results = run(experiment, key_words(key), range(_how_many(replicates, experiment.model)), chunk_size)
+    results = experiment.run(key_words(key), range(_how_many(replicates, experiment.model)), chunk_size)
     return dict(zip(summaries, to_jax(results), strict=True))
 
 

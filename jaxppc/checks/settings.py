@@ -29,6 +29,7 @@ class Settings:
     target: str
     variation: dict[str, str]
     uncertainty: str
+    histories: str
     censoring: str
     missing: str
     subjects: int
@@ -48,9 +49,9 @@ class Settings:
 
         is_known = all(isinstance(step, Events) for step in parts if step.role == "model")
         if described("effects") or described("population"):
-            target = "population: each replicate has new subjects, with the observed design"
+            target = "population: each replicate has new subjects, with the observed design and covariates"
         else:
-            target = "conditional on each subject's observed covariates"
+            target = "conditional on each subject's covariates and any estimated effects"
             target += "" if is_known else ", apart from what the model itself draws"
         has_dropout = any(isinstance(step, ReadyMade) and DROPPED_OUT in step.arrays for step in parts)
         pattern = described("dropout") or ("ready-made dropout" if has_dropout else "copied from the observed trial")
@@ -60,6 +61,7 @@ class Settings:
             target=target,
             variation={heading: described(role) for role, heading in _SOURCES.items() if described(role)},
             uncertainty=described("parameters") or ("none: parameters are fixed" if is_known else _OWN),
+            histories=". ".join(history.describe() for history in trial.design.histories),
             censoring=described("censoring") or (("none" if is_known else _OWN) if experiment.has_events else ""),
             missing=""
             if is_known and experiment.has_events
@@ -80,6 +82,7 @@ class Settings:
             "Target": self.target,
             **self.variation,
             "Parameter uncertainty": self.uncertainty,
+            "Histories": self.histories,
             "Censoring": self.censoring,
             "Missing outcomes": self.missing,
             "Replicates": f"{self.replicates:,}, seed {self.seed}, {self.precision}",

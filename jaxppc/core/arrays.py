@@ -48,6 +48,17 @@ def as_parameters(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
 
 
+def as_tree(function: Any) -> Any:
+    """A function as a pytree without leaves, so that a model that holds it can pass through `jit` and `grad`."""
+    return jax.tree_util.Partial(function) if callable(function) and jax.tree_util.all_leaves([function]) else function
+
+
+def function_name(function: Any) -> str:
+    while hasattr(function, "func"):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
 def to_jax(tree: Any) -> Any:
     """Every array as a JAX array in the caller's precision."""
     return jax.tree.map(jnp.asarray, tree)

@@ -61,6 +61,7 @@ def _factorize(values: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
 
 def refuse_label_comparison(function: Any, levels: Mapping[str, Levels]) -> None:
     """Raise if a function says `trial["arm"] == "placebo"`, which JAX would quietly take as false for everyone."""
+    function = getattr(function, "func", function)
     code = getattr(function, "__code__", None)
     named = [] if code is None else [name for name in levels if name in code.co_consts]
     for first, second in pairwise(dis.get_instructions(function) if named else ()):

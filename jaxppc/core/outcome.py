@@ -22,6 +22,11 @@ def just_before(times: AnyArray) -> AnyArray:
     return times * (1 - TIE_TOLERANCE)
 
 
+def open_at_zero(edges: AnyArray) -> AnyArray:
+    """Edges whose first interval holds an event at time 0, if it starts there."""
+    return namespace(edges).where(edges == 0, -1, edges)
+
+
 def as_outcome(time: Any, event: Any, names: tuple[str, str] = ("time", "event")) -> tuple[AnyArray, AnyArray]:
     """Validated float times with ties made exact, and boolean events. Bad traced values become NaN times."""
     time, event = as_floats(time, names[0]), as_floats(event, names[1])

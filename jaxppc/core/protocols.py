@@ -1,12 +1,14 @@
 """What the engine asks of a step and of a summary. Plain functions with the same signatures work too."""
 
 import abc
+import math
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.refinement import TOO_COARSE
 from jaxppc.core.trial import Trial
 
 FAILED = "failed"
@@ -66,8 +68,8 @@ class Step(eqx.Module):
                 "Put a step that does before it, such as Events(hazard) or a Simulator."
             )
         columns = dict(self(key, trial))
-        failed = columns.pop(FAILED, None)
-        return columns, {} if failed is None else {self.failure: failed}
+        reasons = {TOO_COARSE: TOO_COARSE, FAILED: self.failure}
+        return columns, {reason: columns.pop(name) for name, reason in reasons.items() if name in columns}
 
     @property
     def updates(self) -> tuple[str, ...]:
@@ -76,6 +78,14 @@ class Step(eqx.Module):
 
     def prepare(self, observed: Trial) -> "Step":
         """Do, once and on the host, the work that depends only on the observed trial."""
+        return self
+
+    def latest(self, observed: Trial) -> AnyArray:
+        """For a censoring step, a time by which everyone's follow-up has ended."""
+        return math.inf
+
+    def until(self, end: AnyArray, observed: Trial) -> "Step":
+        """This prepared step, given that the next ones censor every time past `end`."""
         return self
 
     def parts(self) -> list["Step"]:

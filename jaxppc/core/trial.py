@@ -21,6 +21,20 @@ class MissingColumnError(ValueError, KeyError):
     __str__ = ValueError.__str__
 
 
+class History(NamedTuple):
+    """How to read a covariate that is recorded over time."""
+
+    column: str
+    interpolation: str
+    extend: str | None
+
+    def describe(self) -> str:
+        after = {"last": "its last value", "zero": "zero", None: "not needed"}[self.extend]
+        return (
+            f"{self.column}, {'stepwise' if self.interpolation == 'step' else 'linear'}; after the last record, {after}"
+        )
+
+
 class Design(NamedTuple):
     """What a trial knows beyond its columns."""
 
@@ -29,6 +43,7 @@ class Design(NamedTuple):
     id: str | None = None
     dropped_rows: int = 0
     missing_rule: str = "observed"
+    histories: tuple[History, ...] = ()
 
 
 @jax.tree_util.register_pytree_node_class
@@ -50,13 +65,13 @@ class Trial(Mapping[str, AnyArray]):
         self.levels = dict(levels)
         self.design = design or Design()
         self.source_rows = source_rows
+        self._first_row = 0
         self._reads: tuple[set[str], ...] = ()
 
     def __getitem__(self, name: str) -> AnyArray:
         if name not in self._columns:
             raise MissingColumnError(f"There is no column {name!r}. The columns are: {', '.join(self) or 'none'}.")
-        for reads in self._reads:
-            reads.add(name)
+        self.note_read(name)
         return self._columns[name]
 
     def __contains__(self, name: object) -> bool:
@@ -95,7 +110,9 @@ class Trial(Mapping[str, AnyArray]):
 
     def name_subject(self, row: int) -> str:
         """How a message refers to a subject."""
-        return f"row {row}" if self.design.id is None else f"subject {self.label(self.design.id, row)!r}"
+        return (
+            f"row {self._first_row + row}" if self.design.id is None else f"subject {self.label(self.design.id, row)!r}"
+        )
 
     def is_missing(self, name: str) -> AnyArray:
         column = self[name]
@@ -140,11 +157,14 @@ class Trial(Mapping[str, AnyArray]):
 
     def with_columns(self, columns: Mapping[str, AnyArray]) -> "Trial":
         """A copy in which these columns are added or replaced. A column that has labels keeps them."""
-        return Trial({**self._columns, **columns}, self.levels, self.design, self.source_rows)
+        changed = copy.copy(self)
+        changed._columns, changed._reads = {**self._columns, **columns}, ()
+        return changed
 
     def take(self, rows: AnyArray) -> "Trial":
         """The subjects in these rows."""
         taken = copy.copy(self)
+        taken._first_row = rows.start if isinstance(rows, slice) else 0
         taken._columns = {name: namespace(c, rows).asarray(c)[rows] for name, c in self._columns.items()}
         return taken
 
@@ -164,9 +184,12 @@ class Trial(Mapping[str, AnyArray]):
         view._reads = (*self._reads, reads)
         return view
 
-    def tree_flatten(self) -> tuple[list[AnyArray], tuple[Any, ...]]:
+    def note_read(self, name: str) -> None:
         for reads in self._reads:
-            reads.add(WHOLE_TRIAL)
+            reads.add(name)
+
+    def tree_flatten(self) -> tuple[list[AnyArray], tuple[Any, ...]]:
+        self.note_read(WHOLE_TRIAL)
         return list(self._columns.values()), (tuple(self), tuple(self.levels.items()), self.design)
 
     @classmethod

@@ -28,6 +28,13 @@ def number(value: Any, name: str, *, positive: bool = False) -> AnyArray:
     return array
 
 
+def coefficients(coef: Any) -> dict[str, AnyArray]:
+    """One number for each column."""
+    if not hasattr(coef, "items"):
+        raise ValueError(f"coef must map column names to coefficients, as in {{'auc': 0.5}}, but is {coef!r}.")
+    return {column: number(beta, f"coef[{column!r}]") for column, beta in coef.items()}
+
+
 def time_points(values: Any, name: str, *, increasing: bool = False, finite: bool = False) -> AnyArray:
     """A vector of times from 0 up. One number counts as a vector of one."""
     times = as_floats(values, name)

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, align, namespace
+from jaxppc.core.arrays import AnyArray, align, divide, namespace
 from jaxppc.core.groups import LOG_ZERO, Groups
 from jaxppc.core.ordering import count_below, running_sum, sort_within, take_per_lane, take_rows
-from jaxppc.core.outcome import TIE_TOLERANCE, just_after, just_before
+from jaxppc.core.outcome import TIE_TOLERANCE, just_after, just_before, open_at_zero
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,16 @@ class LifeTable:
         value = self.xp.where(value < LOG_ZERO / 2, -np.inf, value)
         followed = align(at[None], value) <= just_after(self.last_time)
         return self.xp.where(followed | ((value == -np.inf) & (self.last_time >= 0)), value, np.nan)
+
+    def rates(self, edges: AnyArray) -> AnyArray:
+        """Events over time at risk, in each interval (a, b]. NaN where nobody is at risk."""
+        xp, departed = self.xp, self.departed(open_at_zero(edges))
+        remaining = align(self.groups.sizes, departed) - departed
+        events = xp.diff(self.read(self.accumulate(np.int32(1)), departed), axis=1)
+        # Time after the last edge is not needed, and may be infinite.
+        left = self.read(running_sum(xp.minimum(self.time, edges[-1]), self.groups), departed)
+        at_risk = xp.diff(left + remaining * align(edges[None], departed), axis=1)
+        return xp.where(remaining[:, :-1] > 0, divide(events, at_risk), np.nan)
 
     def quantiles(self, probabilities: AnyArray) -> AnyArray:
         """The time at which the risk reaches each probability: inf if never, the midpoint of a flat stretch."""

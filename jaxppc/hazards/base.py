@@ -2,15 +2,16 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.arrays import AnyArray, function_name, is_traced, requiring_jax
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 
@@ -23,6 +24,9 @@ class Hazard(eqx.Module):
 
     `subject` maps each column name to that subject's value.
     """
+
+    is_numerical: ClassVar[bool] = False
+    """Whether H is tabulated up to some last time, which must then be known."""
 
     def __init_subclass__(cls, **kwargs: Any):
         super().__init_subclass__(**kwargs)
@@ -45,38 +49,83 @@ class Hazard(eqx.Module):
         gap = jnp.where(jnp.isfinite(times), targets - reached, 0)
         return times + (gap - lax.stop_gradient(gap)) / lax.stop_gradient(jnp.where(rate > 0, rate, jnp.inf))
 
+    def inverse_until(self, targets: Times, subject: Subject, end: Array) -> Times:
+        """`inverse`, where any time past `end` may be given as inf."""
+        return self.inverse(targets, subject)
+
+    def jumps(self, subject: Subject) -> Array:
+        """The times at which the hazard is not smooth."""
+        return jnp.zeros(0)
+
+    def known_until(self, subject: Subject) -> Array:
+        """The last time for which the hazard is defined."""
+        return jnp.array(jnp.inf)
+
+    @property
+    def has_numerical_part(self) -> bool:
+        return self.is_numerical or any(part.has_numerical_part for part in self._parts)
+
+    @property
+    def runs_user_code(self) -> bool:
+        parts = [part for part in vars(self).values() if isinstance(part, Hazard) or callable(part)]
+        is_foreign = not type(self).__module__.startswith("jaxppc.")
+        return is_foreign or any(getattr(part, "runs_user_code", True) for part in parts)
+
+    @property
+    def _parts(self) -> list["Hazard"]:
+        return [part for part in vars(self).values() if isinstance(part, Hazard)]
+
     @property
     def is_built_in(self) -> bool:
         """Whether this is one of jaxppc's formulas throughout. Those are valid either at every time or at none."""
-        parts = (part for part in vars(self).values() if isinstance(part, Hazard))
-        return type(self).__module__.startswith(f"{__package__}.") and all(part.is_built_in for part in parts)
+        is_formula = type(self).__module__.startswith(f"{__package__}.") and not self.is_numerical
+        return is_formula and all(part.is_built_in for part in self._parts)
 
     def validate(self, trial: Trial) -> None:
         """Raise if the trial lacks something that this hazard needs."""
         if not self.is_built_in and not trial.is_traced:
             refuse_label_comparison(type(self).cumulative, trial.levels)
-            reads: set[str] = set()
-            view = trial.recording(reads)
-            jax.eval_shape(lambda: view.map_subjects(lambda subject: self.cumulative(jnp.ones(1), subject)))
-            for name in sorted(reads - {WHOLE_TRIAL}):
-                trial.require_covariate(name)
+            for name in sorted(_columns_read(self, trial.with_columns({}))):
+                trial.note_read(name)
+                if name != WHOLE_TRIAL:
+                    trial.require_covariate(name)
 
     def __repr__(self) -> str:
         return eqx.tree_pformat(self) if is_traced(self) else self.describe()
 
     def describe(self) -> str:
         """The model with its parameter values, for the report."""
-        return f"{type(self).__name__}({', '.join(f'{name}={_show(value)}' for name, value in vars(self).items())})"
+        return _show_fields(self)
+
+
+@eqx.filter_jit
+def _columns_read(hazard: Hazard, trial: Trial) -> frozenset[str]:
+    """Compiled only so that it is traced once."""
+    reads: set[str] = set()
+    with requiring_jax():
+        jax.eval_shape(
+            lambda: trial.recording(reads).map_subjects(lambda subject: hazard.cumulative(jnp.ones(1), subject))
+        )
+    return frozenset(reads)
+
+
+def _show_fields(module: object) -> str:
+    shown = {name: value for name, value in vars(module).items() if value is not None and name != "refinement"}
+    return f"{type(module).__name__}({', '.join(f'{name}={_show(value)}' for name, value in shown.items())})"
 
 
 def _show(value: object) -> str:
     """A parameter in a few characters."""
     if isinstance(value, Hazard):
         return value.describe()
+    if isinstance(value, eqx.Module) and all(np.ndim(x) == 0 for x in jax.tree.leaves(value)):
+        return _show_fields(value)
+    if isinstance(value, str):
+        return repr(value)
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{name}: {_show(item)}" for name, item in value.items()) + "}"
     if not (isinstance(value, float | int) or eqx.is_array(value)):
-        return str(getattr(value, "__name__", type(value).__name__))
+        return function_name(value)
     numbers = jax.device_get(value)
     if getattr(numbers, "ndim", 0) == 0:
         return f"{numbers:.6g}"

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import number
+from jaxppc.core.validation import coefficients
 from jaxppc.hazards.base import Hazard, Subject, Times, require_hazard
 from jaxppc.hazards.numerics import scaled
 
@@ -17,10 +17,7 @@ class _CovariateEffect(Hazard):
     coef: dict[str, AnyArray]
 
     def __init__(self, baseline: Hazard, coef: Mapping[str, ArrayLike]):
-        if not hasattr(coef, "items"):
-            raise ValueError(f"coef must map column names to coefficients, as in {{'auc': 0.5}}, but is {coef!r}.")
-        self.baseline = require_hazard(baseline, "baseline")
-        self.coef = {column: number(beta, f"coef[{column!r}]") for column, beta in coef.items()}
+        self.baseline, self.coef = require_hazard(baseline, "baseline"), coefficients(coef)
 
     def validate(self, trial: Trial) -> None:
         self.baseline.validate(trial)
@@ -42,6 +39,15 @@ class Proportional(_CovariateEffect):
     def inverse(self, targets: Times, subject: Subject) -> Times:
         return self.baseline.inverse(targets * self._factor(subject, -1), subject)
 
+    def inverse_until(self, targets: Times, subject: Subject, end: Array) -> Times:
+        return self.baseline.inverse_until(targets * self._factor(subject, -1), subject, end)
+
+    def jumps(self, subject: Subject) -> Array:
+        return self.baseline.jumps(subject)
+
+    def known_until(self, subject: Subject) -> Array:
+        return self.baseline.known_until(subject)
+
 
 class Accelerated(_CovariateEffect):
     """The baseline event time times exp(sum of beta * x). A positive coefficient delays the event."""
@@ -51,3 +57,14 @@ class Accelerated(_CovariateEffect):
 
     def inverse(self, targets: Times, subject: Subject) -> Times:
         return scaled(self.baseline.inverse(targets, subject), self._factor(subject, 1))
+
+    def inverse_until(self, targets: Times, subject: Subject, end: Array) -> Times:
+        return scaled(
+            self.baseline.inverse_until(targets, subject, end * self._factor(subject, -1)), self._factor(subject, 1)
+        )
+
+    def jumps(self, subject: Subject) -> Array:
+        return self.baseline.jumps(subject) * self._factor(subject, 1)
+
+    def known_until(self, subject: Subject) -> Array:
+        return self.baseline.known_until(subject) * self._factor(subject, 1)

@@ -155,6 +155,9 @@ class PiecewiseConstant(Hazard):
         times = starts[piece] + (targets - at_starts[piece]) / jnp.where(stalled, 1, rates[piece])
         return jnp.where(stalled & (targets > 0), jnp.inf, times)
 
+    def jumps(self, subject: Subject) -> Array:
+        return jnp.asarray(self.breaks, float)
+
     def _pieces(self) -> tuple[Array, Array, Array]:
         starts = jnp.append(0.0, self.breaks)
         widths = jnp.diff(starts)

@@ -78,6 +78,7 @@ def draw_envelopes(ax: Axes, x: np.ndarray, row: Comparison, width: float, expec
     mark_outside(ax, x, observed, row, size=6.5)
     if np.isposinf(shown).any():
         ax.axhline(finite.max() + margin, color=style.MUTED, lw=0.8, ls=":", label="Not reached")
+    ax.set_xlim(x[0] - 1.1 * width, x[-1] + 1.1 * width)
     mark_undefined(ax, x[np.isnan(observed)])
 
 

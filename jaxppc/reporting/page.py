@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from jaxppc.checks.event_result import EventResult
 from jaxppc.checks.result import CheckResult
 from jaxppc.comparison.result import FEW
-from jaxppc.reporting.plots import draw_figure, panels_of
+from jaxppc.reporting.plots import draw_figure, panels_of, target_of
 
 _PANELS_PER_FIGURE = 9
 
@@ -41,6 +41,14 @@ _EVENT_SECTIONS = [
         ["counts"],
         "Events per interval",
     ),
+    ("Hazard over time", "Events over time at risk, in intervals of equal length.", ["hazard"], ""),
+    (
+        "Covariate among those at risk",
+        "Events remove the subjects at highest risk, so this mean drifts. A drift unlike that of the replicates bears "
+        "on the covariate's effect, or on dropout.",
+        ["at_risk"],
+        "",
+    ),
 ]
 
 
@@ -67,7 +75,8 @@ def report(result: CheckResult | Sequence[CheckResult], path: str | os.PathLike[
 def _sections(result: CheckResult) -> list[tuple[str, str, list[str], Any]]:
     tables = result.tables()
     if isinstance(result, EventResult):
-        return [(title, text, _figures(result, kinds), tables[table]) for title, text, kinds, table in _EVENT_SECTIONS]
+        shown = (section for section in _EVENT_SECTIONS if section[2] != ["at_risk"] or "at_risk" in result)
+        return [(title, text, _figures(result, kinds), tables.get(table)) for title, text, kinds, table in shown]
     sections = [
         (heading, "", _figures(result, [name]), table)
         for name, (heading, table) in zip(result, tables.items(), strict=True)
@@ -83,6 +92,8 @@ def _figures(result: CheckResult, kinds: list[str]) -> list[str]:
         per_figure = 1 if panels[0].size else _PANELS_PER_FIGURE
         for start in range(0, len(panels), per_figure):
             svg = io.BytesIO()
-            draw_figure(panels[start : start + per_figure], Figure).savefig(svg, format="svg", metadata={"Date": None})
+            draw_figure(panels[start : start + per_figure], Figure, target_of(result)).savefig(
+                svg, format="svg", metadata={"Date": None}
+            )
             images.append(base64.b64encode(svg.getvalue()).decode())
     return images

@@ -45,7 +45,7 @@ def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: A
 
         if len(chosen) > MAX_PANELS:
             raise ValueError(f"This figure would have {len(chosen)} panels. Choose at most {MAX_PANELS} with panels=.")
-        return draw_figure(chosen, plt.figure)
+        return draw_figure(chosen, plt.figure, target_of(result))
     axes = np.ravel(ax)
     if len(axes) < len(chosen) and (panels is not None or len(axes) > 1):
         raise ValueError(
@@ -55,9 +55,22 @@ def plot(result: CheckResult | Comparison, kind: str | None = None, *, panels: A
         panel.draw(target)
     above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 2.4, "borderpad": 0, "ncols": 2}
     axes[0].legend(
-        *_legend_entries(axes[: len(chosen)]), fontsize=8, frameon=False, handlelength=1, columnspacing=1, **above
+        *_legend_entries(axes[: len(chosen)]),
+        fontsize=8,
+        frameon=False,
+        handlelength=1,
+        columnspacing=1,
+        title=target_of(result),
+        title_fontsize=8,
+        alignment="left",
+        **above,
     )
     return axes[0].get_figure(root=True)
+
+
+def target_of(result: CheckResult | Comparison) -> str | None:
+    """Whether the check is conditional or for the population, in a few words."""
+    return f"Target: {result.settings.target.split()[0].rstrip(':')}" if isinstance(result, CheckResult) else None
 
 
 def panels_of(result: CheckResult | Comparison, kind: str | None) -> list[Panel]:
@@ -91,7 +104,7 @@ def panels_of(result: CheckResult | Comparison, kind: str | None) -> list[Panel]
     return kinds[kind]()
 
 
-def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure]) -> Figure:
+def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], title: str | None) -> Figure:
     """A grid of panels under one legend."""
     sizes = [panel.size for panel in panels if panel.size]
     columns = 1 if sizes else len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
@@ -112,7 +125,16 @@ def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure]) -> F
             ax.set_ylim(np.min(limits), np.max(limits))
     handles, labels = _legend_entries(axes)
     across = math.ceil(len(labels) / math.ceil(len(labels) / int(size[0] / 1.75)))
-    figure.legend(handles, labels, loc="outside lower center", ncols=across, fontsize=style.SMALL, frameon=False)
+    figure.legend(
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=across,
+        title=title,
+        title_fontsize=style.SMALL,
+        fontsize=style.SMALL,
+        frameon=False,
+    )
     return figure
 
 

@@ -1,6 +1,7 @@
 """Censoring by a stated design: known follow-up, an end of study, or a dropout hazard."""
 
 import abc
+import contextlib
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +10,11 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.outcome import just_after
 from jaxppc.core.protocols import FAILED, Step
-from jaxppc.core.trial import Trial
+from jaxppc.core.trial import MissingColumnError, Trial
 from jaxppc.core.validation import number, require_rows
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.predictions import survival
-from jaxppc.simulation.events import draw_times
+from jaxppc.simulation.times import Reach, draw_times, with_reach
 
 _OWN_TIME = (
     "Censoring each subject at their own observed time hides every later event, and undercounts events by about "
@@ -33,6 +34,12 @@ class Censoring(Step):
     @abc.abstractmethod
     def jumps(self, trial: Trial) -> np.ndarray | None:
         """Every value that C can take, or None if it is continuous."""
+
+    def latest(self, observed: Trial) -> AnyArray:
+        with contextlib.suppress(MissingColumnError):  # An earlier step may write the planned follow-up.
+            if (jumps := self.jumps(observed)) is not None:
+                return jumps.max()
+        return np.inf
 
     @property
     def updates(self) -> tuple[str, ...]:
@@ -100,15 +107,19 @@ class Dropout(Censoring):
     """End follow-up at a time drawn from a hazard of its own, which may depend on covariates."""
 
     hazard: Hazard
+    reach: Reach | None
 
     failure = "the dropout hazard is NaN or negative"
 
     def __init__(self, hazard: Hazard):
-        self.hazard = require_hazard(hazard)
+        self.hazard, self.reach = require_hazard(hazard), None
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
-        limits, failed = draw_times(self.hazard, key, trial)
-        return censor(trial, limits) | {FAILED: failed}
+        limits, failures = draw_times(self.hazard, self.reach, key, trial)
+        return censor(trial, limits) | failures
+
+    def until(self, end: AnyArray, observed: Trial) -> "Dropout":
+        return with_reach(self, end, observed)
 
     def followed(self, trial: Trial, rows: slice, times: np.ndarray) -> AnyArray:
         return survival(self.hazard, trial.take(rows), times)

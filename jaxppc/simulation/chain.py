@@ -1,15 +1,16 @@
 """Compose steps into a model."""
 
 import functools
+import math
 import operator
 from collections.abc import Mapping
 from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.arrays import AnyArray, is_traced, namespace
 from jaxppc.core.draws import step_key
-from jaxppc.core.protocols import FAILED, Columns, Failures, Step, has_failed
+from jaxppc.core.protocols import DROPPED_OUT, FAILED, Columns, Failures, Step, has_failed
 from jaxppc.core.trial import Trial
 from jaxppc.simulation.ready_made import ReadyMade
 from jaxppc.simulation.simulator import FunctionStep
@@ -35,14 +36,26 @@ class Chain(CompoundStep):
             written, failed = step.run(
                 step_key(key, position), trial.with_columns(columns), index, {*simulated, *columns}
             )
+            if DROPPED_OUT in columns and DROPPED_OUT in written:
+                written[DROPPED_OUT] |= columns[DROPPED_OUT] != 0
             columns |= written
             failures |= {f"{reason} (step {position + 1})": struck for reason, struck in failed.items()}
             if not is_traced(key) and has_failed(failed):  # It may have written nothing for the next step.
                 break
         return columns, failures
 
-    def prepare(self, observed: Trial) -> "Chain":
-        return Chain(tuple(step.prepare(observed) for step in self.steps))
+    def prepare(self, observed: Trial, end: AnyArray = math.inf) -> "Chain":
+        return Chain(tuple(step.prepare(observed) for step in self.steps)).until(end, observed)
+
+    def until(self, end: AnyArray, observed: Trial) -> "Chain":
+        steps: list[Step] = []
+        for step in reversed(self.steps):
+            steps.insert(0, step.until(end, observed))
+            if step.role == "censoring":
+                end = namespace(end, latest := step.latest(observed)).minimum(end, latest)
+            elif step.role != "dropout":
+                end = math.inf
+        return Chain(tuple(steps))
 
     def parts(self) -> list[Step]:
         return [part for step in self.steps for part in step.parts()]

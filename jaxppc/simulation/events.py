@@ -6,23 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray
-from jaxppc.core.draws import exponential
+from jaxppc.core.arrays import AnyArray, namespace
 from jaxppc.core.outcome import just_after, just_before
-from jaxppc.core.protocols import FAILED, Step
+from jaxppc.core.protocols import Step
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows, time_points
 from jaxppc.hazards.base import Hazard, require_hazard
-from jaxppc.hazards.predictions import own_values
-
-
-def draw_times(hazard: Hazard, key: PRNGKeyArray, trial: Trial) -> tuple[AnyArray, AnyArray]:
-    """For each subject, a time from the hazard (inf for never), and whether the hazard is invalid."""
-    hazard.validate(trial)
-    times = own_values(hazard.inverse, trial, exponential(key, trial.n_subjects))
-    # A test that does not read the draws is made once per run, and lets XLA keep the simulation in one loop.
-    tested = own_values(hazard.cumulative, trial, jnp.ones(trial.n_subjects)) if hazard.is_built_in else times
-    return times, ~(tested >= 0)
+from jaxppc.simulation.times import Reach, draw_times, with_reach
 
 
 class Events(Step):
@@ -33,20 +23,25 @@ class Events(Step):
 
     hazard: Hazard
     visits: AnyArray | None
+    reach: Reach | None
 
-    failure = "the hazard is NaN or negative"
+    failure = "the hazard is NaN or negative, or its integral decreases"
 
     def __init__(self, hazard: Hazard, visits: Any = None):
-        self.hazard = require_hazard(hazard)
+        self.hazard, self.reach = require_hazard(hazard), None
         self.visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
-        time, failed = draw_times(self.hazard, key, trial)
+        time, failures = draw_times(self.hazard, self.reach, key, trial)
         if self.visits is None:
-            return {"time": time, "event": time < jnp.inf, FAILED: failed}
+            return {"time": time, "event": time < jnp.inf} | failures
         visits = jnp.asarray(self.visits)
         following = jnp.searchsorted(visits, time, method="compare_all" if len(visits) <= 32 else "scan")
-        return {"time": visits.at[following].get(mode="clip"), "event": time <= visits[-1], FAILED: failed}
+        return {"time": visits.at[following].get(mode="clip"), "event": time <= visits[-1]} | failures
+
+    def until(self, end: AnyArray, observed: Trial) -> "Events":
+        end = end if self.visits is None else namespace(end, self.visits).minimum(end, self.visits[-1])
+        return with_reach(self, end, observed)
 
     def seen_by(self, times: np.ndarray) -> np.ndarray:
         """The latest true event time that is on record by each time: the last visit up to it, if there are visits."""

@@ -15,8 +15,10 @@ from jaxppc.core.outcome import just_after
 from jaxppc.core.strata import By, Strata, stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges
-from jaxppc.hazards.base import Hazard
-from jaxppc.hazards.predictions import between, require_cumulative, shared_times
+from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.evaluation import settled, time_to_exhaust
+from jaxppc.hazards.population import Mixture, for_target
+from jaxppc.hazards.predictions import between
 from jaxppc.simulation.censoring import Censoring
 from jaxppc.simulation.chain import Chain, chain
 from jaxppc.simulation.events import Events
@@ -27,15 +29,22 @@ _BLOCK_VALUES = 2**21
 
 
 def expected_counts(
-    hazard: Hazard, data: Any, edges: Any, by: By = None, *, censoring: Any = None, visits: Any = None
+    hazard: Hazard,
+    data: Any,
+    edges: Any,
+    by: By = None,
+    *,
+    censoring: Any = None,
+    visits: Any = None,
+    effects: Any = None,
 ) -> Float[Array, "stratum interval"]:
     """The expected number of events seen in each interval (a, b], shaped `[stratum, interval]`.
 
-    `censoring` and `visits` are as in `check_events`. The result is differentiable in the hazard's parameters.
+    The keywords are as in `check_events`. The result is differentiable in the hazard's parameters.
     """
     trial = as_trial(data)
     strata = stratify(trial, by)
-    model = event_model(hazard, censoring, visits, trial, strata)
+    model = event_model(for_target(require_hazard(hazard), effects), censoring, visits, trial, strata)
     return to_jax(sum_within(seen_probabilities(model, trial, interval_edges(edges)), Groups.of(strata)))
 
 
@@ -46,9 +55,9 @@ def event_model(hazard: Hazard, censoring: Any, visits: Any, trial: Trial, strat
     )
     if all(map(callable, steps)):
         steps = [step.within(strata) if isinstance(step, ObservedCensoring) else step for step in chain(*steps).steps]
+        hazard.validate(trial)
         model = chain(Events(hazard, visits), *steps).prepare(trial)
         if all(isinstance(step, Censoring) for step in model.steps[1:]):
-            hazard.validate(trial)
             return model
     raise ValueError(
         "censoring must be ObservedCensoring(...), FollowUp(...), Dropout(...) or a chain of these. "
@@ -67,9 +76,14 @@ def seen_probabilities(model: Chain, trial: Trial, edges: np.ndarray) -> AnyArra
     laws = [step for step in censorings if isinstance(step, Censoring)]
     if is_traced(edges, events.visits, [law.jumps(trial) for law in laws]):
         raise ValueError("Expected counts need concrete edges, visits and follow-up. Only hazards may be traced.")
-    nodes = _nodes(laws, trial, edges) if events.visits is None else np.append(0, events.visits)
+    hazard = events.hazard
+    detail = MAX_EXACT_JUMPS // (8 if isinstance(hazard, Mixture) else 1)  # A mixture costs a hazard per member.
+    nodes = _nodes(laws, trial, edges, detail) if events.visits is None else np.append(0, events.visits)
+    if hazard.has_numerical_part:
+        end = min([nodes[-1], *(law.latest(trial) for law in laws)])
+        nodes = np.minimum(nodes, end if end < np.inf else time_to_exhaust(hazard, trial, edges[-2])[0])
     # Repeating the last node adds empty panels, and lets one compiled program serve many data sets.
-    nodes = np.pad(nodes, (0, -len(nodes) % 256), mode="edge")
+    nodes = np.pad(nodes, (0, -len(nodes) % (detail // 8)), mode="edge")
     recorded_at = (nodes[:-1] + nodes[1:]) / 2 if events.visits is None else nodes[1:]
     interval = np.searchsorted(just_after(edges), recorded_at, side="left") - 1
     in_interval = interval[:, None] == np.arange(len(edges) - 1)
@@ -80,33 +94,30 @@ def seen_probabilities(model: Chain, trial: Trial, edges: np.ndarray) -> AnyArra
         followed: AnyArray = np.ones(1)
         for law in laws:
             followed = followed * law.followed(trial, rows, recorded_at)
-        probabilities, cumulative = _block(events.hazard, trial.take(rows), nodes, followed, in_interval)
-        if not is_traced(cumulative):
-            require_cumulative(np.asarray(cumulative), nodes, first_row=start)
-        blocks.append(probabilities)
+        hazard, cumulative = settled(hazard, trial.take(rows), nodes)
+        blocks.append(_by_interval(cumulative, followed, in_interval))
     return namespace(blocks).concatenate(blocks)
 
 
 @eqx.filter_jit
-def _block(hazard: Hazard, trial: Trial, nodes: AnyArray, followed: Array, in_interval: Array) -> tuple[Array, Array]:
-    cumulative = shared_times(hazard, trial, nodes)
+def _by_interval(cumulative: Array, followed: Array, in_interval: Array) -> Array:
     seen = between(cumulative) * followed
-    return jnp.matmul(seen, in_interval.astype(seen.dtype), precision="highest"), cumulative
+    return jnp.matmul(seen, in_interval.astype(seen.dtype), precision="highest")
 
 
-def _nodes(laws: list[Censoring], trial: Trial, edges: np.ndarray) -> np.ndarray:
+def _nodes(laws: list[Censoring], trial: Trial, edges: np.ndarray, detail: int) -> np.ndarray:
     supports = [law.jumps(trial) for law in laws]
     jumps = np.unique(np.concatenate([[], *(support for support in supports if support is not None)]))
     jumps = jumps[jumps < edges[-1]]
     nodes = [edges, jumps]
     is_continuous = any(support is None for support in supports)
-    if len(jumps) > MAX_EXACT_JUMPS:
+    if len(jumps) > detail:
         # Keep the work linear in subjects: as many nodes as the limit, and among them every large jump.
         everyone = np.concatenate([support[support < edges[-1]] for support in supports if support is not None])
-        nodes[1] = np.quantile(everyone, np.linspace(0, 1, MAX_EXACT_JUMPS), method="nearest")
+        nodes[1] = np.quantile(everyone, np.linspace(0, 1, detail), method="nearest")
     if is_continuous:
         span = np.max(np.append(edges[edges < np.inf], jumps), initial=0) or 1.0
-        nodes += [span * np.linspace(0, 1, 1024) ** 2, span * np.geomspace(1e-9, 1e-3, 256)]
+        nodes += [span * np.linspace(0, 1, detail // 2) ** 2, span * np.geomspace(1e-9, 1e-3, detail // 8)]
         if edges[-1] == np.inf:
-            nodes.append(span * np.geomspace(1, 1e9, 4096))
+            nodes.append(span * np.geomspace(1, 1e9, 2 * detail))
     return np.unique(np.concatenate(nodes))

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, as_parameters, namespace
+from jaxppc.core.arrays import AnyArray, as_parameters, as_tree, function_name, namespace
 from jaxppc.core.draws import uniform
 from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.outcome import just_after
 from jaxppc.core.protocols import DROPPED_OUT, FAILED, Columns, Step
 from jaxppc.core.trial import Trial
 
@@ -38,7 +39,7 @@ class VisitDropout(Step):
     def __init__(self, fn: Callable[[Any, Trial], AnyArray], params: Any = None):
         if not callable(fn):
             raise ValueError(f"fn must be a function (params, subject) that gives probabilities, but is {fn!r}.")
-        self.fn, self.params = fn, as_parameters(params)
+        self.fn, self.params = as_tree(fn), as_parameters(params)
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
         chances = trial.map_subjects(lambda subject: jnp.atleast_1d(self.fn(self.params, subject)))
@@ -57,7 +58,25 @@ class VisitDropout(Step):
         return self
 
     def describe(self) -> str:
-        return f"dropout simulated by {getattr(self.fn, '__name__', type(self.fn).__name__)}"
+        return f"dropout simulated by {function_name(self.fn)}"
+
+
+class EndVisits(Step):
+    """End each subject's visits at their simulated event or censoring. A visit at that very time still takes place."""
+
+    role = "dropout"
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        return ("time",)
+
+    def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
+        if not trial.design.visits:
+            raise ValueError("EndVisits needs the times of the visits. Build the trial with as_trial(data, id, visit).")
+        return {DROPPED_OUT: trial.numbers(trial.design.visit) > just_after(trial["time"])[:, None]}
+
+    def describe(self) -> str:
+        return "visits end at the simulated event or censoring"
 
 
 def _skip_chances(missing: AnyArray) -> AnyArray:

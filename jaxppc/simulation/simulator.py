@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, as_parameters, is_traced, requiring_jax
+from jaxppc.core.arrays import AnyArray, as_parameters, as_tree, function_name, is_traced, requiring_jax
 from jaxppc.core.draws import subject_keys, with_any_sampler
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.layout import subjects_last
@@ -59,7 +59,7 @@ class _UserStep(Step):
         return self
 
     def describe(self) -> str:
-        return getattr(self.fn, "__name__", type(self.fn).__name__)
+        return function_name(self.fn)
 
     def _as_columns(self, written: Any) -> Columns:
         if not isinstance(written, Mapping):
@@ -98,7 +98,7 @@ class Simulator(_UserStep):
     def __init__(self, fn: Callable[..., Mapping[str, AnyArray]], params: Any = None):
         if not callable(fn):
             raise ValueError(f"fn must be a function (params, key, subject), not {type(fn).__name__}.")
-        self.fn, self.params = fn, as_parameters(params)
+        self.fn, self.params = as_tree(fn), as_parameters(params)
 
     def _simulate(self, key: PRNGKeyArray, trial: Trial) -> Columns:
         keys = subject_keys(key, trial.n_subjects)

@@ -12,15 +12,17 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, as_floats, as_parameters, is_traced
 from jaxppc.core.covariance import correlate, split_covariance
 from jaxppc.core.protocols import Columns, Failures, Step
+from jaxppc.core.refinement import Refinable, refined_by
 from jaxppc.core.trial import Trial
+from jaxppc.hazards.population import quasi_random_normals
 from jaxppc.simulation.chain import Chain, CompoundStep, chain
 
 
-class ParameterUncertainty(CompoundStep):
+class ParameterUncertainty(CompoundStep, Refinable):
     """Draw one set of parameters for each replicate, and run the model `build(params)` with it.
 
     Args:
-        build: a function from parameters to a step or a chain.
+        build: a function from parameters to a step or a chain; for `check_events`, to a hazard.
         draws: posterior draws, as numpyro's `get_samples()` returns them: any pytree of arrays `[draw, ...]`, or a
             data frame with a row for each draw. Each replicate takes one at random.
         mean, covariance: instead, a multivariate normal. `mean` is a vector, or a dict of numbers in the order of
@@ -29,6 +31,7 @@ class ParameterUncertainty(CompoundStep):
 
     build: Callable[[Any], Any]
     source: "_Draws | _Normal"
+    end: AnyArray | None
 
     role = "parameters"
 
@@ -37,12 +40,20 @@ class ParameterUncertainty(CompoundStep):
             raise ValueError("build must be a function from parameters to a model, as in lambda p: Simulator(fn, p).")
         if (draws is None) == (mean is None) or (mean is None) != (covariance is None):
             raise ValueError("ParameterUncertainty takes either draws, or mean= and covariance=.")
-        self.build = build
+        self.build, self.end, self.refinement = build, None, 0
         self.source = _Normal(mean, covariance) if draws is None else _Draws(draws)
 
     def run(self, key: PRNGKeyArray, trial: Trial, index: AnyArray, simulated: set[str]) -> tuple[Columns, Failures]:
         for_parameters, for_model = jax.random.split(key)
-        return self._model(self.source.draw(for_parameters)).prepare(trial).run(for_model, trial, index, simulated)
+        model = self._model(self.source.draw(for_parameters)).prepare(trial, np.inf if self.end is None else self.end)
+        return refined_by(model, self.refinement).run(for_model, trial, index, simulated)
+
+    def until(self, end: AnyArray, observed: Trial) -> Step:
+        if not is_traced(self, end, observed):
+            self._model(self.source.centre()).prepare(observed, end)  # Errors are clearer on concrete values.
+        if not is_traced(end) and end == np.inf:
+            return self
+        return eqx.tree_at(lambda step: step.end, self, as_floats(end, "end"), is_leaf=lambda x: x is None)
 
     def parts(self) -> list[Step]:
         return [self, *self._model(self.source.centre()).parts()]
@@ -85,6 +96,9 @@ class _Draws(eqx.Module):
     def centre(self) -> Any:
         return self._map(lambda leaf: np.mean(np.asarray(leaf), axis=0) if eqx.is_inexact_array(leaf) else leaf[0])
 
+    def sample(self) -> Any:
+        return self.values
+
     def describe(self) -> str:
         return f"{self.count:,} given draws"
 
@@ -111,6 +125,11 @@ class _Normal(eqx.Module):
 
     def centre(self) -> Any:
         return self._named(self.mean)
+
+    def sample(self) -> Any:
+        """Draws `[draw, ...]` that stand for the distribution in an average."""
+        values = self.mean + self.sd * (quasi_random_normals(len(self.mean), 512) @ self.mixing.T)
+        return values if self.names is None else self._named(values.T)
 
     def describe(self) -> str:
         return f"a normal distribution of {len(self.mean)} parameters"

@@ -3,16 +3,19 @@
 from itertools import pairwise
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 from jax import lax
 
-from jaxppc.core.arrays import AnyArray, is_traced, namespace, without_gradient
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, without_gradient
 from jaxppc.core.groups import Groups
+from jaxppc.core.histories import history_at
 from jaxppc.core.ordering import lanes_last, sum_within
-from jaxppc.core.outcome import just_after
+from jaxppc.core.outcome import just_after, just_before, open_at_zero
+from jaxppc.core.precision import float64, new_views
 from jaxppc.core.protocols import LARGE_TRIAL, Axis
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import interval_edges, probability_points, time_points
+from jaxppc.core.validation import interval_edges, probability_points, require_rows, time_points
 from jaxppc.estimators.table import LifeTable
 from jaxppc.summaries.grouping import GroupedSummary
 
@@ -105,9 +108,53 @@ class IntervalCounts(OutcomeSummary):
         return (Axis("interval", tuple(f"({a:g}, {b:g}]" for a, b in pairwise(self.edges.tolist()))),)
 
 
-def open_at_zero(edges: AnyArray) -> AnyArray:
-    """Edges whose first interval holds an event at time 0, if it starts there."""
-    return namespace(edges).where(edges == 0, -1, edges)
+class HazardRates(OutcomeSummary):
+    """Events over time at risk in each interval (a, b], shaped `[interval]` and labelled by its midpoint."""
+
+    edges: AnyArray
+
+    def __init__(self, edges: Any):
+        self.edges = time_points(interval_edges(edges), "edges", finite=True)
+
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        return LifeTable.of(columns[0], columns[1], groups).rates(self.edges)
+
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
+        return (Axis("time", tuple(((self.edges[:-1] + self.edges[1:]) / 2).tolist())),)
+
+
+class MeanAtRisk(OutcomeSummary):
+    """The mean of a covariate, or of a history's current value, among those at risk at each time; shaped `[time]`.
+
+    Events remove the subjects at highest risk, so it drifts by an amount that shows the covariate's true effect.
+    """
+
+    column: str = eqx.field(static=True)
+    times: AnyArray
+
+    def __init__(self, column: str, times: Any):
+        self.column, self.times = column, time_points(times, "times", finite=True)
+
+    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
+        time, _ = super().columns(trial)
+        if any(history.column == self.column for history in trial.design.histories):
+            with float64(not trial.is_traced):
+                subjects, times = new_views((trial, self.times))
+                values = as_floats(
+                    subjects.map_subjects(lambda subject: history_at(subject, self.column, times)), "history"
+                )
+            remedy = "State how it goes on, with extend= in with_history."
+            require_rows(values == values, values, f"History {self.column!r}", "ends too early", remedy)
+            return time, values
+        return time, trial.finite_numbers(self.column)[:, None]
+
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        time, values = columns
+        at_risk = time[:, None] >= align(just_before(self.times)[None], values)
+        return divide(sum_within(at_risk * values, groups), sum_within(at_risk, groups))
+
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
+        return (Axis("time", tuple(self.times.tolist())),)
 
 
 def _events_by(columns: tuple[AnyArray, ...], groups: Groups, times: AnyArray) -> AnyArray:

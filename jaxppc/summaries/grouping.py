@@ -8,9 +8,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, is_traced, namespace, requiring_jax, to_jax
+from jaxppc.core.arrays import AnyArray, is_traced, namespace, requiring_jax
 from jaxppc.core.groups import Groups
 from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.precision import call_precisely
 from jaxppc.core.protocols import Axis, Summary, Unfinished
 from jaxppc.core.strata import By, Strata, stratify
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
@@ -162,14 +163,24 @@ class _ByStrata(Summary):
 
 def call_on_jax(function: Callable[[Trial], Any], trial: Trial) -> tuple[AnyArray, list[str]]:
     """A user's function, and the columns that it read. It always gets JAX arrays, as it does in the replicates."""
-    reads: set[str] = set()
     with requiring_jax():
-        value = function((trial if trial.is_traced else to_jax(trial)).recording(reads))
-    try:
-        return jnp.asarray(value), [name for name in trial if name in reads or WHOLE_TRIAL in reads]
-    except (TypeError, ValueError):
-        kind = type(value).__name__
-        raise ValueError(f"A function of a trial must return one array of numbers, not {kind}.") from None
+        value, reads = call_precisely(_Recorded(function), trial.with_columns({}))
+    for name in reads:
+        trial.note_read(name)
+    return value, [name for name in trial if name in reads or WHOLE_TRIAL in reads]
+
+
+class _Recorded(eqx.Module):
+    function: Callable[[Trial], Any]
+
+    def __call__(self, trial: Trial) -> tuple[AnyArray, frozenset[str]]:
+        reads: set[str] = set()
+        value = self.function(trial.recording(reads))
+        try:
+            return jnp.asarray(value), frozenset(reads)
+        except (TypeError, ValueError):
+            kind = type(value).__name__
+            raise ValueError(f"A function of a trial must return one array of numbers, not {kind}.") from None
 
 
 def as_summary(summary: Any) -> Summary:

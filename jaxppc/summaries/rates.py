@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, without_gradient
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_slots, take_rows
+from jaxppc.core.precision import call_precisely
 from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import number, require_rows
@@ -88,14 +88,14 @@ class ResponseRate(Mean):
         assert self.rule is not None
         widest = max(values, key=np.ndim)
         # A change of -29.999999 percent is -30, in either precision.
-        snapped = (jnp.where(abs(x - x.round()) <= 10 * _ROUNDING * abs(x), x.round(), x) for x in values)
-        responds = jnp.asarray(self.rule(*(align(x, widest) for x in snapped)))
+        snapped = (namespace(x).where(abs(x - x.round()) <= 10 * _ROUNDING * abs(x), x.round(), x) for x in values)
+        responds = call_precisely(self.rule, *(align(x, widest) for x in snapped))
         if responds.dtype != bool or responds.shape not in [values[0].shape[:1], *(value.shape for value in values)]:
             raise ValueError(
                 "rule must give true or false for each subject, or for each subject and visit, "
                 f"but gives {responds.dtype} with shape {responds.shape}."
             )
-        return responds if is_traced(responds) else np.asarray(responds)
+        return responds
 
 
 class CategoryShares(ValueSummary):

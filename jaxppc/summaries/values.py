@@ -73,7 +73,7 @@ def _from_function(function: Callable[[Trial], AnyArray], trial: Trial) -> AnyAr
     values, inputs = call_on_jax(function, trial)
     if values.dtype == bool:  # A comparison with NaN is false, and would pass for a non-response.
         for name in (name for name in inputs if trial[name].shape == values.shape):
-            values = jnp.where(trial.is_missing(name), jnp.nan, values)
+            values = namespace(values).where(trial.is_missing(name), np.nan, values)
     return values
 
 

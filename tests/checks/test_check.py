@@ -42,3 +42,22 @@ def test_the_joint_tail_covers_all_summaries(trial):
 def test_bad_models_and_summaries(trial, model, summaries, message):
     with pytest.raises(ValueError, match=message):
         ppc.check(model, trial, summaries)
+
+
+def test_arrays_that_a_users_code_holds_stay_usable(trial):
+    weights, doses = np.linspace(0, 1, len(trial)), np.arange(3.0)
+    hazard = ppc.HazardFunction(lambda params, t, subject: 0.01 * jnp.sum(t > doses), breaks=doses)
+    summaries = {
+        "weighted": lambda trial: (weights * trial["time"]).mean(),
+        "plain": lambda trial: trial["time"].mean(),
+    }
+    closed_over = jax.jit(lambda t: ppc.risk(EVENTS.hazard, trial, t))
+    closed_over(1.0)
+    for _ in range(2):
+        result = ppc.check(ppc.chain(EVENTS, ppc.ObservedCensoring()), trial, summaries, 39)
+        assert result["plain"].observed == pytest.approx(trial["time"].mean(), rel=1e-14)
+        assert result["weighted"].observed == pytest.approx(np.mean(weights * trial["time"]), rel=1e-6)
+        for model, cumulative in ((hazard, 0.12), (EVENTS.hazard, 0.25)):
+            assert ppc.check_events(model, trial, horizons=5, replicates=39).predicted_risk == pytest.approx(
+                -np.expm1(-cumulative), 1e-5
+            )

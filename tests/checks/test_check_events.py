@@ -24,8 +24,8 @@ def test_layout(result):
     assert result.calibration["stratum"].unique().tolist() == ["all", "placebo", "low", "high"]
     shapes = {name: np.shape(comparison.observed) for name, comparison in result.items()}
     assert shapes == {
-        "risk": (4, 3), "survival": (4, 50), "counts": (4, 3), "cumulative_counts": (4, 3), "median": (4,),
-        "contrast": (2, 3), "trend": (3,), "ratio_trend": (),
+        "risk": (4, 3), "survival": (4, 50), "counts": (4, 3), "cumulative_counts": (4, 3),
+        "hazard": (4, 10), "median": (4,), "contrast": (2, 3), "trend": (3,), "ratio_trend": (),
     }  # fmt: skip
     assert len(result.to_frame()) == sum(np.prod(shape) for shape in shapes.values())
 

@@ -56,7 +56,7 @@ def test_the_report_is_complete_self_contained_and_escaped(result, tmp_path):
     page = ppc.report(result, tmp_path / "report.html").read_text(encoding="utf-8")
     for phrase in ("conditional on each subject", "reverse Kaplan-Meier", "seed 11", "jaxppc 0.", "thin", "undefined"):
         assert phrase in page
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 4
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 5
     assert "<script" not in page + result._repr_html_() + result["risk"]._repr_html_()
     assert "&lt;script&gt;" in page
 

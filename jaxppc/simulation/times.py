@@ -1,0 +1,71 @@
+"""Draw times from a hazard, for events or for dropout."""
+
+import contextlib
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.draws import exponential
+from jaxppc.core.protocols import FAILED, Columns
+from jaxppc.core.refinement import TOO_COARSE
+from jaxppc.core.trial import MissingColumnError, Trial
+from jaxppc.hazards.base import Hazard
+from jaxppc.hazards.evaluation import require_known, time_to_exhaust
+from jaxppc.hazards.predictions import own_values
+from jaxppc.hazards.tables import INACCURATE
+
+
+class Reach(eqx.Module):
+    """How far a numerical hazard is tabulated. If `is_exhaustive`, no time may lie beyond."""
+
+    end: AnyArray
+    is_exhaustive: bool = eqx.field(static=True)
+
+    @staticmethod
+    def of(hazard: Hazard, trial: Trial, end: AnyArray) -> "Reach | None":
+        """What the hazard needs for a follow-up that ends at `end`: nothing, if it has a closed form."""
+        if not hazard.has_numerical_part:
+            return None
+        with contextlib.suppress(MissingColumnError):  # An earlier step may write that column.
+            require_known(hazard, trial, end)
+        if is_traced(end) or end < np.inf:
+            return Reach(end if is_traced(end) else np.asarray(end, float), is_exhaustive=False)
+        try:
+            end, has_cure = time_to_exhaust(hazard, trial, 1.0)
+        except MissingColumnError as error:
+            raise ValueError(f"{error} If a step simulates it, the hazard needs a last time: add FollowUp.") from None
+        return Reach(np.asarray(end), is_exhaustive=not has_cure)
+
+
+def with_reach(step: Any, end: AnyArray, trial: Trial) -> Any:
+    """A step that has a `hazard` and a `reach`, for a follow-up that ends at `end`."""
+    reach = Reach.of(step.hazard, trial, end)
+    return step if reach is None else eqx.tree_at(lambda step: step.reach, step, reach, is_leaf=lambda x: x is None)
+
+
+def draw_times(hazard: Hazard, reach: Reach | None, key: PRNGKeyArray, trial: Trial) -> tuple[AnyArray, Columns]:
+    """For each subject, a time from the hazard (inf for never), and the columns that report failures."""
+    hazard.validate(trial)
+    targets = exponential(key, trial.n_subjects)
+    if hazard.has_numerical_part:
+        reach = reach or Reach.of(hazard, trial, np.inf)
+        assert reach is not None
+        # Compiling as one piece is quicker for a single replicate, but would hide what no draw feeds.
+        times = (_tabulated if is_traced(key) else _compiled)(hazard, trial, targets, reach.end)
+        failed = ~(times >= 0) | (reach.is_exhaustive & (times == np.inf))
+        return times, {TOO_COARSE: times == INACCURATE, FAILED: failed}
+    times = own_values(hazard.inverse, trial, targets)
+    # A test that does not read the draws is made once per run, and lets XLA keep the simulation in one loop.
+    tested = own_values(hazard.cumulative, trial, jnp.ones(trial.n_subjects)) if hazard.is_built_in else times
+    return times, {FAILED: ~(tested >= 0)}
+
+
+def _tabulated(hazard: Hazard, trial: Trial, targets: AnyArray, end: AnyArray) -> AnyArray:
+    return own_values(hazard.inverse_until, trial, targets, jnp.asarray(end, float))
+
+
+_compiled = eqx.filter_jit(_tabulated)
