@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import DropVar, JaxprEqn, Var, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
-# Cheap work stays with the replicate, where XLA fuses it.
-_COSTLY = {"while", "scan", "sort", "pure_callback"}
+# These are done once, with all that follows from them. Cheaper work stays with the replicate, where XLA fuses it.
+_COSTLY = {"while", "scan", "sort", "cummax", "pure_callback"}
 
 
 class Split:
@@ -28,26 +28,27 @@ class Split:
         varies = set(inputs[n_fixed:])
         once: list[JaxprEqn] = []
         each: list[JaxprEqn] = []
-        costly: list[Var] = []
-        self.largest, self.iterates = 1, False
+        costly: set[Var] = set()
+        self.iterates = False
         for step in whole.eqns:
-            if any(isinstance(x, Var) and x in varies for x in step.invars):
+            if _reads(step, varies):
                 varies.update(step.outvars)
                 each.append(step)
-                for inner in _nested(step):
-                    self.largest = max(
-                        self.largest, *(math.prod(getattr(x.aval, "shape", ())) for x in inner.outvars), 1
-                    )
-                    self.iterates |= inner.primitive.name == "while"
+                self.iterates |= any(inner.primitive.name == "while" for inner in _nested(step))
                 continue
             once.append(step)
-            if step.effects or any(inner.primitive.name in _COSTLY for inner in _nested(step)):
-                costly += [x for x in step.outvars if not isinstance(x, DropVar)]
+            if step.effects or _reads(step, costly) or any(inner.primitive.name in _COSTLY for inner in _nested(step)):
+                costly.update(step.outvars)
             else:
                 each.append(step)
+        self.largest = max(
+            math.prod(getattr(x.aval, "shape", ())) for step in each if _reads(step, varies) for x in step.outvars
+        )
         self.has_fixed_work = len(each) < len(whole.eqns)
-        self._once = _part(whole, inputs[:n_fixed], once, costly)
-        self._each = _part(whole, [*inputs[:n_fixed], *costly, *inputs[n_fixed:]], each, whole.outvars)
+        used = [*(x for step in each for x in step.invars), *whole.outvars]
+        kept = list(dict.fromkeys(x for x in used if isinstance(x, Var) and x in costly))
+        self._once = _part(whole, inputs[:n_fixed], once, kept)
+        self._each = _part(whole, [*inputs[:n_fixed], *kept, *inputs[n_fixed:]], each, whole.outvars)
 
     def once(self, fixed: Any) -> list[jax.Array]:
         return jax.core.eval_jaxpr(self._once, [], *self._constants, *jax.tree.leaves(fixed))
@@ -60,6 +61,10 @@ class Split:
 def _part(whole: Any, inputs: Sequence[Var], steps: list[JaxprEqn], outputs: Sequence[Any]) -> Any:
     effects = set().union(*(step.effects for step in steps))
     return whole.replace(constvars=[], invars=inputs, eqns=steps, outvars=outputs, effects=effects)
+
+
+def _reads(step: JaxprEqn, variables: set[Var]) -> bool:
+    return any(isinstance(x, Var) and x in variables for x in step.invars)
 
 
 def _nested(step: JaxprEqn) -> Iterator[JaxprEqn]:

@@ -4,6 +4,7 @@ import functools
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from jaxppc.hazards.tables import Table, fault_of
@@ -16,6 +17,7 @@ _REACH = 3  # A cell looks at this many points on either side.
 
 def interpolate(knots: Array, values: Array) -> Table:
     """In each cell, the cubic through whichever four neighbouring points are smoothest, so that kinks do no harm."""
+    given, values = values, without_noise(values)
     width, cells = jnp.diff(knots), len(knots) - 1
     index = np.arange(cells) + np.arange(-_REACH, _REACH + 2)[:, None]
     exists, nearest = (index >= 0) & (index <= cells), np.clip(index, 0, cells)
@@ -50,7 +52,13 @@ def interpolate(knots: Array, values: Array) -> Table:
     # H cannot leave a cell's range, whatever the differences say.
     errors = jnp.minimum(errors, jnp.abs(differences[1][_REACH]) + jnp.abs(bend) + jnp.abs(cubic))
     is_accurate = jnp.all(errors <= allowance(values)[1:])
-    return Table(knots, values, powers, fault_of(values, decreases(values), is_accurate))
+    return Table(knots, values, powers, fault_of(given, decreases(given), is_accurate))
+
+
+def without_noise(values: Array) -> Array:
+    """H without the small dips that a solver leaves."""
+    plain = lax.stop_gradient(values)
+    return values + (jnp.maximum(lax.cummax(plain), 0) - plain)
 
 
 def allowance(values: Array) -> Array:

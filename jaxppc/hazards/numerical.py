@@ -17,7 +17,7 @@ from jaxppc.core.refinement import Refinable
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.hazards.base import Hazard, Subject, Times
-from jaxppc.hazards.interpolation import decreases, finer, interpolate
+from jaxppc.hazards.interpolation import decreases, finer, interpolate, without_noise
 from jaxppc.hazards.quadrature import integrate
 from jaxppc.hazards.tables import Table, fault_of
 
@@ -117,8 +117,7 @@ class CumulativeHazard(Hazard, Refinable):
             wanted = interpolate(grid, values).cumulative(points[: len(times)])
         else:
             fault = fault_of(values, decreases(values), jnp.array(True))
-            rising = values + lax.stop_gradient(jnp.maximum(lax.cummax(values), 0) - values)  # Without solver noise.
-            wanted = jnp.where(fault == 0, rising[jnp.argsort(order)[: len(times)]], fault)
+            wanted = jnp.where(fault == 0, without_noise(values)[jnp.argsort(order)[: len(times)]], fault)
         return jnp.where(times <= grid[-1] * (1 + 1e-6), wanted, jnp.nan)
 
     def inverse_until(self, targets: Times, subject: Subject, end: Array) -> Times:

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from jaxppc.hazards.tables import Table, fault_of
 
 _ORDER = 6
-_EVEN_CELLS, _GRADED_CELLS, _SPARE_CELLS = 16, 16, 64
+_EVEN_CELLS, _GRADED_CELLS, _SPARE_CELLS = 16, 16, 96
 _NODES = (np.polynomial.legendre.leggauss(_ORDER)[0] + 1) / 2
 _PROBES = np.array([1e-3, 1 - 1e-3])
 # From the hazard at the nodes: the coefficients of its polynomial, and that polynomial at the probes.

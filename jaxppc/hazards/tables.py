@@ -2,17 +2,20 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxppc.core.layout import materialised
+from jaxppc.core.layout import apart, queries_last
+from jaxppc.core.ordering import take_rows
 
 # Compiled code cannot raise, so it gives one of these in place of a cumulative hazard. NaN means just that.
 DECREASING = -1.0
 INACCURATE = -jnp.inf
 
 _NEWTON_STEPS = 4
+_BLOCK = 16
 
 
 class Table(NamedTuple):
@@ -33,19 +36,7 @@ class Table(NamedTuple):
 
     def inverse(self, targets: Array) -> Array:
         """The time at which H reaches each target, or inf if that is past the last knot."""
-        cell = materialised(_cell_of(self.values, targets))
-        # Gathers are not vectorised, so keep them apart from the arithmetic.
-        rows = jnp.concatenate(
-            [self.values[:-1, None], self.knots[:-1, None], jnp.diff(self.knots)[:, None], self.powers], 1
-        )
-        before, start, width, *powers = materialised(rows.at[cell].get(mode="promise_in_bounds")).T
-        wanted, whole = targets - before, sum(powers)
-        x = jnp.clip(wanted / jnp.where(whole > 0, whole, 1), 0, 1)
-        for _ in range(_NEWTON_STEPS):
-            x = lax.stop_gradient(x)  # The last step then has the gradient of the implicit function.
-            rise, slope = _polynomial(powers, x)
-            x = jnp.clip(x + (wanted - rise) / jnp.where(slope > 0, slope, jnp.inf), x / 4, 1 - (1 - x) / 4)
-        return self._unless_faulty(jnp.where(targets > self.values[-1], jnp.inf, start + width * x))
+        return self._unless_faulty(_inverse(self, targets))
 
     def _unless_faulty(self, results: Array) -> Array:
         return jnp.where(self.fault == 0, results, self.fault)
@@ -57,15 +48,45 @@ def fault_of(values: Array, decreases: Array, is_accurate: Array) -> Array:
     return jnp.where(jnp.isfinite(values).all(), fault, jnp.nan)
 
 
+@jax.custom_jvp
+@queries_last
+def _inverse(table: Table, targets: Array) -> Array:
+    cell = _cell_of(table.values, targets)
+    columns = [table.values[:-1], table.knots[:-1], table.knots[1:], *table.powers.T]
+    # Gathers are not vectorised, so keep them apart from the arithmetic.
+    before, start, stop, *powers = apart([take_rows(column, cell) for column in columns])
+    wanted, whole = targets - before, sum(powers)
+    x = jnp.clip(wanted / jnp.where(whole > 0, whole, 1), 0, 1)
+    for _ in range(_NEWTON_STEPS):
+        rise, slope = _polynomial(powers, x)
+        x = jnp.clip(x + (wanted - rise) / jnp.maximum(slope, 1e-30), x / 4, 1 - (1 - x) / 4)
+    return jnp.where(targets > table.values[-1], jnp.inf, start + (stop - start) * x)
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: tuple[Table, Array], tangents: tuple[Table, Array]) -> tuple[Array, Array]:
+    """Differentiate H(time) = target implicitly."""
+    table, times = primals[0], _inverse(*lax.stop_gradient(primals))
+    inner = jnp.where(times < jnp.inf, times, table.knots[-1])
+    _, rate = jax.jvp(table.cumulative, (inner,), (jnp.ones_like(inner),))
+    _, rise = jax.jvp(lambda table: table.cumulative(inner), (table,), tangents[:1])
+    return times, (tangents[1] - rise) * jnp.where((times < jnp.inf) & (rate > 0), 1 / rate, 0)
+
+
 def _cell_of(knots: Array, points: Array) -> Array:
     """The last cell that starts below each point, or the first."""
-    cell, last = jnp.zeros(points.shape, jnp.int32), len(knots) - 2
-    for level in reversed(range(last.bit_length())):
-        attempt = jnp.minimum(cell + 2**level, last)
-        cell = jnp.where(
-            knots.at[attempt].get(mode="promise_in_bounds", wrap_negative_indices=False) < points, attempt, cell
-        )
-    return cell
+    starts = jnp.pad(knots[:-1], (0, -(len(knots) - 1) % _BLOCK), constant_values=jnp.inf)
+
+    def halve(level: Array, cell: Array) -> Array:
+        attempt = cell + (_BLOCK // 2 >> level).astype(jnp.int32)
+        return jnp.where(take_rows(starts, attempt) < points, attempt, cell)
+
+    # Comparing with the start of every block is vectorised, and saves the first steps of the search.
+    if len(starts) <= _BLOCK**2:
+        blocks = sum((start < points).astype(jnp.int32) for start in starts[_BLOCK::_BLOCK])
+    else:
+        blocks = _cell_of(jnp.append(starts[::_BLOCK], jnp.inf), points)
+    return lax.fori_loop(0, _BLOCK.bit_length() - 1, halve, jnp.zeros(points.shape, jnp.int32) + _BLOCK * blocks)
 
 
 def _polynomial(powers: list[Array], x: Array) -> tuple[Array, Array]:
