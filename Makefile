@@ -19,6 +19,8 @@ lint: $(VENV)/.tools
 bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/km.py
 	$(BIN)/python benchmarks/visits.py
+	$(BIN)/python benchmarks/histories.py
+	$(BIN)/python benchmarks/ode.py
 
 study: $(VENV)/.tools
 	$(BIN)/python benchmarks/event_study.py

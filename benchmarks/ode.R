@@ -16,7 +16,8 @@ solve <- function(method, rtol) {
   rxSolve(model, effects, events, method = method, rtol = rtol, atol = rtol / 100, cores = as.integer(arguments[3]),
           returnType = "data.frame")
 }
-runs <- expand.grid(method = c("liblsoda", "dop853"), rtol = 10^-(3:6), stringsAsFactors = FALSE)
+# dop853 takes four times as long on this model, at every tolerance.
+runs <- expand.grid(method = "liblsoda", rtol = 10^-(4:8), stringsAsFactors = FALSE)
 for (row in seq_len(nrow(runs))) {
   runs$seconds[row] <- median(replicate(3, system.time(solution <<- solve(runs$method[row], runs$rtol[row]))[["elapsed"]]))
   writeBin(solution$H, file.path(arguments[1], paste0(row - 1, ".bin")))

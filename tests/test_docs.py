@@ -65,3 +65,17 @@ def test_the_numpyro_example_finds_the_lower_tail_by_both_routes():
     for name, comparison in ready_made.items():
         assert (abs(comparison.mean - streamed[name].mean) < 0.15 * comparison.sd).all()
         assert comparison.sd == pytest.approx(streamed[name].sd, rel=0.1)
+
+
+def test_the_repeated_dose_example_fails_only_for_the_population():
+    example = runpy.run_path(str(ROOT / "examples" / "repeated_doses.py"))
+    assert example["conditional"].joint_tail > 0.05 >= example["population"].joint_tail
+
+
+def test_a_missed_lag_shows_as_a_timing_error():
+    example = runpy.run_path(str(ROOT / "examples" / "missed_lag.py"))
+    result = example["without_lag"]
+    assert result["counts"].joint_outside[2, [0, 2]].all()
+    assert result["counts"].z[2, 0] < 0 < result["counts"].z[2, 2]
+    assert not result["risk"].outside[2, -1]
+    assert example["with_lag"].joint_tail > 0.05

@@ -10,18 +10,17 @@ from jax import lax
 from jaxppc.core.arrays import is_traced
 
 
-def apart(arrays: Any) -> Any:
-    """Have these arrays computed once and stored, where XLA would fuse their work into each reader's."""
+def apart(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """`function(*arrays)`, shaped like the first, in a loop that XLA fuses with nothing before or after it."""
     if not is_traced(arrays) or jax.default_backend() != "cpu":
-        return arrays
+        return function(*arrays)
     # The branch is always taken. JAX 0.10 drops a bare optimization barrier before it fuses.
-    always = lax.optimization_barrier(jnp.array(True))
-    return lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), arrays)
+    return lax.cond(lax.optimization_barrier(jnp.array(True)), function, lambda *x: jnp.zeros_like(x[0]), *arrays)
 
 
 def materialised(values: jax.Array) -> jax.Array:
-    """`apart`, and computed along the last axis."""
-    return apart(values.ravel()).reshape(values.shape)
+    """Have the values computed once, along their last axis, where XLA would repeat the work for each reader."""
+    return apart(lambda x: x, values.ravel()).reshape(values.shape)
 
 
 def queries_last(lookup: Callable[[Any, jax.Array], jax.Array]) -> Callable[[Any, jax.Array], jax.Array]:

@@ -51,16 +51,18 @@ def fault_of(values: Array, decreases: Array, is_accurate: Array) -> Array:
 @jax.custom_jvp
 @queries_last
 def _inverse(table: Table, targets: Array) -> Array:
+    def solve(targets: Array, before: Array, start: Array, stop: Array, *powers: Array) -> Array:
+        wanted, whole = targets - before, sum(powers)
+        x = jnp.clip(wanted / jnp.maximum(whole, 1e-30), 0, 1)
+        for _ in range(_NEWTON_STEPS):
+            rise, slope = _polynomial(list(powers), x)
+            x = jnp.clip(x + (wanted - rise) / jnp.maximum(slope, 1e-30), x / 4, 1 - (1 - x) / 4)
+        return jnp.where(targets > table.values[-1], jnp.inf, start + (stop - start) * x)
+
     cell = _cell_of(table.values, targets)
-    columns = [table.values[:-1], table.knots[:-1], table.knots[1:], *table.powers.T]
-    # Gathers are not vectorised, so keep them apart from the arithmetic.
-    before, start, stop, *powers = apart([take_rows(column, cell) for column in columns])
-    wanted, whole = targets - before, sum(powers)
-    x = jnp.clip(wanted / jnp.where(whole > 0, whole, 1), 0, 1)
-    for _ in range(_NEWTON_STEPS):
-        rise, slope = _polynomial(powers, x)
-        x = jnp.clip(x + (wanted - rise) / jnp.maximum(slope, 1e-30), x / 4, 1 - (1 - x) / 4)
-    return jnp.where(targets > table.values[-1], jnp.inf, start + (stop - start) * x)
+    powers = (take_rows(table.powers.ravel(), cell * table.powers.shape[1] + k) for k in range(table.powers.shape[1]))
+    ends = take_rows(table.values, cell), take_rows(table.knots, cell), take_rows(table.knots, cell + 1)
+    return apart(solve, targets, *ends, *powers)  # Gathers are not vectorised, and the arithmetic must be.
 
 
 @_inverse.defjvp
