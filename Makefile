@@ -8,7 +8,7 @@ demo: $(VENV)/.package
 	$(BIN)/jaxppc demo
 
 test: $(VENV)/.tools
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

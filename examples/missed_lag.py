@@ -9,7 +9,7 @@ import jaxppc as ppc
 rng = np.random.default_rng(0)
 subjects = pd.DataFrame({"id": range(400), "dose": np.repeat([0, 1], 200)})
 records = subjects.merge(pd.DataFrame({"day": range(11)}), how="cross")
-records["conc"] = records["dose"] * rng.lognormal(0, 0.3, len(records))
+records["conc"] = (records["day"] < 10) * records["dose"] * rng.lognormal(0, 0.3, len(records))
 design = ppc.with_history(subjects, records, "conc", time="day", extend="zero")
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import jaxppc as ppc
 
 DOSE_DAYS, INFUSION_DAYS, LAST_DAY = 7.0 * np.arange(4), 1.0, 28
-PARAMS = {"clearance": 4.0, "volume": 20.0, "rate": 0.002, "slope": 0.004}
-TRUE_SD, MODEL_SD = 1.0, 0.2
+PARAMS = {"clearance": 10.0, "volume": 20.0, "rate": 0.002, "slope": 0.008}
+TRUE_SD, MODEL_SD = 1.2, 0.2
 
 
 def cumulative_hazard(params, times, subject):
@@ -41,10 +41,10 @@ def cumulative_hazard(params, times, subject):
     ).ys[1]
 
 
-hazard = ppc.CumulativeHazard(cumulative_hazard, PARAMS, grid=np.linspace(0, LAST_DAY, 8 * LAST_DAY + 1))
+hazard = ppc.CumulativeHazard(cumulative_hazard, PARAMS, grid=np.linspace(0, LAST_DAY, 4 * LAST_DAY + 1))
 
 # The column "eta" stands for each subject's effect, as estimated from their PK samples.
-design = {"dose": np.repeat([20, 40], 250), "eta": np.random.default_rng(0).normal(0, TRUE_SD, 500)}
+design = {"dose": np.repeat([20, 40], 100), "eta": np.random.default_rng(0).normal(0, TRUE_SD, 200)}
 outcome = {"time": lambda trial: trial["time"], "event": lambda trial: trial["event"]}
 drawn = ppc.simulate(ppc.chain(ppc.Events(hazard), ppc.FollowUp(LAST_DAY)), design, outcome, replicates=1, key=1)
 trial = design | {name: values[0] for name, values in drawn.items()}

@@ -1,7 +1,7 @@
 """One target, in the two forms that `check_events` needs: a hazard to integrate, and steps to simulate."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -44,12 +44,23 @@ class _EventsOf(eqx.Module):
         return Events(self.build(params), self.visits)
 
 
-def quick_to_evaluate(target: Hazard, trial: Trial, last: float) -> tuple[Hazard, Hazard, Trial]:
-    """The refined target, and a stand-in for it that every replicate can afford, with the trial that this reads."""
-    if not (target.has_numerical_part or isinstance(target, Mixture)):
-        return target, target, trial
-    target, cumulative = settled(target, trial, last * np.linspace(0, 1, _CELLS + 1) ** 2)
-    return target, _Interpolated(np.asarray(last)), trial.with_columns({_COLUMN: np.asarray(cumulative)})
+class Evaluated(NamedTuple):
+    """A target, after one pass over the subjects."""
+
+    target: Hazard  # Refined as far as it needs.
+    risks: np.ndarray  # [subject, horizon]
+    stand_in: Hazard  # One that every replicate can afford to evaluate,
+    columns: dict[str, np.ndarray]  # and the columns that it reads.
+
+
+def evaluate_target(target: Hazard, trial: Trial, horizons: np.ndarray, last: float) -> Evaluated:
+    """Each subject's risks, and what replicates need for their expected events."""
+    is_slow = target.has_numerical_part or isinstance(target, Mixture)
+    grid = last * np.linspace(0, 1, _CELLS + 1 if is_slow else 0) ** 2
+    target, cumulative = settled(target, trial, np.append(horizons, grid))
+    at_horizons, on_grid = np.split(np.asarray(cumulative, float), [len(horizons)], axis=1)
+    stand_in, columns = (_Interpolated(np.asarray(last)), {_COLUMN: on_grid}) if is_slow else (target, {})
+    return Evaluated(target, -np.expm1(-at_horizons), stand_in, columns)
 
 
 class _Interpolated(Hazard):

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxppc.calibration.discrepancy import contrast, mean_risk, trend
+from jaxppc.calibration.discrepancy import contrast, trend
 from jaxppc.calibration.ratio import ratio_trend
 from jaxppc.checks.event_profile import EventProfile, Profile
 from jaxppc.checks.event_result import EventResult
-from jaxppc.checks.event_target import event_steps, quick_to_evaluate, target_hazard
+from jaxppc.checks.event_target import evaluate_target, event_steps, target_hazard
 from jaxppc.checks.event_times import curve_times, recording_times, round_times
 from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.mismatches import design_cautions
@@ -103,8 +103,8 @@ def check_events(
     groups = Groups.of(strata, with_all=True)
     with float64(not any(getattr(step, "hazard", target).runs_user_code for step in steps)):
         target, steps, trial = new_views((target, steps, trial))
-        target, stand_in, trial = quick_to_evaluate(target, trial, last)
-        predicted = mean_risk(target, trial, steps[0].seen_by(horizons), groups)
+        target, risks, stand_in, columns = evaluate_target(target, trial, steps[0].seen_by(horizons), last)
+        predicted = sum_within(risks, groups) / groups.sizes[:, None]
         expected = sum_within(seen_probabilities(Chain((Events(target, visits), *steps[1:])), trial, edges), groups)
     model = Chain((*event_steps(hazard, target, effects, visits), *steps[1:])).until(np.inf, trial)
     coarse = np.append(0, curve_times(last, visits, _COARSE_POINTS))
@@ -114,7 +114,7 @@ def check_events(
         {} if at_risk is None else {"at_risk": MeanAtRisk(at_risk, coarse[:-1])}
     )
     computed = {name: InGroups(summary, rows, strata.columns, groups) for name, summary in computed.items()}
-    experiment = Experiment.of(model, trial, computed, is_check=True)
+    experiment = Experiment.of(model, trial.with_columns(columns), computed, is_check=True)
     replicated = experiment.replicate(key, replicates, chunk_size)
     observed, twin, simulated = map(profile.split, replicated.pop("events")[:3])
     summaries = {

@@ -50,7 +50,7 @@ def with_history(
     rows = np.argsort(subject, kind="stable")
     subject, starts, values = subject[rows], table.finite_numbers(time)[rows], table.finite_numbers(column)[rows]
     stops = starts if stop is None else table.finite_numbers(stop)[rows]
-    _require_ordered(trial, subject, starts, None if stop is None else stops)
+    _require_ordered(trial, subject, starts, None if stop is None else stops, interpolation)
 
     counts = np.bincount(subject)
     if (counts.max() + 1) * len(counts) > MAX_CELLS:
@@ -60,6 +60,12 @@ def with_history(
     position, last = np.arange(counts.max() + 1), counts.cumsum()[:, None] - 1
     source = np.minimum(last + 1 - counts[:, None] + position, last)
     times = np.where(position < counts[:, None], starts[source], stops[last])
+    if (interpolation, stop, extend) == ("step", None, "zero"):
+        for row in np.flatnonzero(values[last[:, 0]])[:1]:
+            raise ValueError(
+                f"The last record of {trial.name_subject(row)} would last no time. "
+                "Add a record of 0 where it ends, or use stop=."
+            )
     histories = (*trial.design.histories, History(column, interpolation, extend))
     columns = {**trial, column: values[source], f"{column}_time": times}
     return Trial(columns, trial.levels, trial.design._replace(histories=histories), trial.source_rows)
@@ -88,11 +94,14 @@ def _subject_of(trial: Trial, table: Trial, id: str) -> np.ndarray:
     return subject
 
 
-def _require_ordered(trial: Trial, subject: np.ndarray, starts: np.ndarray, stops: np.ndarray | None) -> None:
+def _require_ordered(
+    trial: Trial, subject: np.ndarray, starts: np.ndarray, stops: np.ndarray | None, interpolation: str
+) -> None:
     follows = np.append(False, subject[1:] == subject[:-1])
+    # Two values at one time are a jump in a linear history.
+    is_early = starts < np.roll(starts, 1) if interpolation == "linear" else starts <= np.roll(starts, 1)
     faults = {
-        "are unsorted or repeat a time. Sort them, and keep one for each time": follows
-        & (starts <= np.roll(starts, 1)),
+        "are unsorted or repeat a time. Sort them, and keep one for each time": follows & is_early,
         "start after time 0. Add a record at 0": ~follows & (starts > 0),
     }
     if stops is not None:
@@ -110,7 +119,10 @@ def history_of(trial: Any, column: str) -> History:
     for history in trial.design.histories:
         if history.column == column:
             return history
-    raise ValueError(f"The trial has no history {column!r}. Add one with with_history(data, records, {column!r}).")
+    raise ValueError(
+        f"The trial has no history {column!r}. Add one with with_history(data, records, {column!r}), "
+        "or for a fixed covariate use Proportional."
+    )
 
 
 def history_at(subject: Any, column: str, times: AnyArray) -> Array:
@@ -139,23 +151,20 @@ def exposure_summary(data: Trial, column: str, kind: Literal["average", "peak", 
     if kind not in ("average", "peak", "area"):
         raise ValueError(f"kind must be 'average', 'peak' or 'area', but is {kind!r}.")
     bias = "That would manufacture an exposure-response relation."
-    is_pair = isinstance(window, tuple | list) and len(window) == 2
+    is_pair = isinstance(window, tuple | list | np.ndarray) and len(window) == 2
     if not is_pair or not all(np.ndim(x) == 0 and not isinstance(x, str | None) for x in window) or is_traced(trial):
         raise ValueError(f"window must be two numbers. It cannot depend on the subject's own event time. {bias}")
     start, end = as_floats(window, "window")
     if not -np.inf < start < end < np.inf:
         raise ValueError(f"window must be a finite start and a later end, but is {window}.")
-    knots, values = trial[f"{column}_time"], trial[column]
-    is_constant = (np.ptp(values, axis=1) == 0) & (
-        (history.extend == "last") | ((history.extend == "zero") & (values[:, 0] == 0))
-    )
-    ends = np.where(is_constant, np.inf, knots[:, -1])
-    is_short = ends < end - TIE_TOLERANCE * abs(end)
-    if is_short.any() and (history.extend is None or np.ptp(ends[ends < np.inf]) > 0):
+    knots = trial[f"{column}_time"]
+    ends = np.minimum(knots[:, -1], end)
+    if ends.min() < end - TIE_TOLERANCE * abs(end) and (history.extend is None or np.ptp(ends) > 0):
         row = int(ends.argmin())
         raise ValueError(
-            f"The history of {trial.name_subject(row)} ends at {ends[row]:g}, inside the window, so the summary would "
-            f"depend on the subject's own event time. {bias} Use an earlier window, or histories of the planned doses."
+            f"The history of {trial.name_subject(row)} ends at {ends[row]:g}, inside the window, so the summary could "
+            f"depend on the subject's own event time. {bias} Use an earlier window or histories of the planned doses. "
+            "If the history is complete, add a closing record at the end of the window."
         )
     # Between these points the history is a straight line, which two inner values fix.
     points = np.clip(np.pad(knots, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf)), start, end)

@@ -10,7 +10,7 @@ MAX_REFINEMENT = 3
 
 TOO_COARSE = (
     "the hazard could not be resolved to tolerance. List the times at which it jumps or bends in breaks or grid, "
-    "or raise refinement"
+    "use a finer grid, or raise refinement"
 )
 
 

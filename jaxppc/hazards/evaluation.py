@@ -142,7 +142,11 @@ def _require_cumulative(cumulative: np.ndarray, times: Any, trial: Trial) -> Non
     if not valid.all():
         row, column = np.argwhere(~valid)[0]
         if np.isnan(cumulative[row, column]):
-            fault, remedy = "NaN", "Check its parameters, and centre or rescale large covariates."
+            fault, remedy = (
+                "NaN",
+                "Check its parameters, every draw of them too, and centre or rescale large covariates.",
+            )
+            remedy += " A history must not be read past its end: see extend=." * bool(trial.design.histories)
         else:
             fault, remedy = "negative", "A cumulative hazard starts at zero and never decreases."
         raise ValueError(f"The hazard is {fault} for {trial.name_subject(row)}. {remedy}")

@@ -71,10 +71,10 @@ def decreases(values: Array) -> Array:
 
 
 def finer(grid: Array, refinement: int) -> Array:
-    """The grid with every cell divided, and the first graded towards 0, where a hazard may be infinite."""
-    if refinement == 0:
-        return grid
-    parts = np.linspace(0, 1, 2 ** (refinement + 1) + 1)[:-1].astype(grid.dtype)
+    """The grid with every cell divided, and once refined, the first graded towards 0, where H may be steep."""
+    if refinement == 0:  # On a grid of the dose times alone, H can look like a straight line.
+        return jnp.append(jnp.stack([grid[:-1], grid[:-1] + 0.45 * jnp.diff(grid)], axis=1).ravel(), grid[-1])
+    parts = np.linspace(0, 1, 2 * 3**refinement + 1)[:-1].astype(grid.dtype)
     graded = (np.linspace(0, 1, 2 ** (refinement + 5) + 1)[:-1] ** 12).astype(grid.dtype)
     inner = grid[1:-1, None] + jnp.diff(grid)[1:, None] * parts
     return jnp.concatenate([grid[1] * graded, inner.ravel(), grid[-1:]])

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from jaxppc.core.arrays import AnyArray, as_floats, as_parameters, as_tree, is_traced
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.refinement import Refinable
-from jaxppc.core.trial import Trial
+from jaxppc.core.trial import Design, Trial
 from jaxppc.core.validation import time_points
 from jaxppc.hazards.base import Hazard, Subject, Times
 from jaxppc.hazards.interpolation import decreases, finer, interpolate, without_noise
@@ -50,7 +50,8 @@ class HazardFunction(IntegratedHazard):
 
     Args:
         breaks: the times at which the hazard jumps or bends, such as the doses. Give a list for all subjects, the name
-            of a column `[subject, break]` padded with NaN, or a function `(params, subject)`.
+            of a column `[subject, break]` padded with NaN, or a function `(params, subject)`. The times of the trial's
+            histories count too.
         refinement: each step doubles the cells of the quadrature. It is raised as needed, except under `jit`.
     """
 
@@ -72,9 +73,11 @@ class HazardFunction(IntegratedHazard):
             raise ValueError(f"fn must give one number for one time, but gives shape {rates.shape[1:]}.")
         return rates
 
-    def jumps(self, subject: Subject) -> Array:
+    def jumps(self, subject: Any) -> Array:
         breaks = self.breaks(self.params, subject) if callable(self.breaks) else self.breaks
-        return jnp.asarray(subject[self.breaks_column] if self.breaks_column else breaks, float).reshape(-1)
+        stated = subject[self.breaks_column] if self.breaks_column else breaks
+        records = (subject[f"{history.column}_time"] for history in getattr(subject, "design", Design()).histories)
+        return jnp.concatenate([jnp.asarray(times, float).reshape(-1) for times in (stated, *records)])
 
     def validate(self, trial: Trial) -> None:
         refuse_label_comparison(self.fn, trial.levels)

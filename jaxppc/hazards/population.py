@@ -98,6 +98,11 @@ class OverEffects(Mixture, Refinable):
         self.hazard.validate(typical.recording(reads))
         for name in reads:
             trial.note_read(name)
+        for name in set(self.effects.names) - reads:
+            if name.lower() in {column.lower() for column in reads - {*self.effects.names}}:
+                raise ValueError(
+                    f"The hazard does not read the effect {name!r}, but a column spelt like it. Match them."
+                )
         if not (trial.is_traced or reads & {WHOLE_TRIAL, *self.effects.names}):
             raise ValueError(
                 f"The hazard reads none of the effects {list(self.effects.names)}, so they would change nothing. "

@@ -102,7 +102,7 @@ def test_exposure_summaries(interpolation, kind, expected):
 @pytest.mark.parametrize("window", [(0, "time"), (0, np.array([9, 5])), None, (0, 5)])
 def test_a_summary_up_to_the_own_event_is_refused(window):
     with pytest.raises(ValueError, match="manufacture an exposure-response relation"):
-        ppc.exposure_summary(ppc.with_history(SUBJECTS, RECORDS, "conc", extend="zero"), "conc", "average", window)
+        ppc.exposure_summary(ppc.with_history(SUBJECTS, RECORDS, "conc", extend="last"), "conc", "average", window)
 
 
 @pytest.mark.parametrize(
@@ -139,3 +139,16 @@ def test_a_joint_model_ends_the_visits_at_the_event():
     eta = np.linspace(-7, 7, 201)[:, None]
     surviving = np.exp(-(eta**2) / 2 - 0.1 * np.exp(eta) * weeks)
     np.testing.assert_allclose(values["mean"].mean(0), weeks + (eta * surviving).sum(0) / surviving.sum(0), atol=0.01)
+
+
+def test_a_hazard_function_splits_at_the_records_of_a_history():
+    records = {"id": [1] * 4, "time": [0, 10, 10 + 1 / 24, 28], "c": [0, 4.8, 0, 0]}
+    hazard = ppc.HazardFunction(lambda params, t, subject: 0.002 + ppc.history_at(subject, "c", t))
+    np.testing.assert_allclose(
+        ppc.risk(hazard, ppc.with_history({"id": [1]}, records, "c"), 28), [[-np.expm1(-0.256)]], atol=1e-5
+    )
+
+
+def test_a_last_step_that_would_last_no_time_is_refused():
+    with pytest.raises(ValueError, match="subject 'b' would last no time"):
+        ppc.with_history(SUBJECTS, RECORDS, "conc", extend="zero")

@@ -48,7 +48,10 @@ def quadrature_risks(fn):
 
 def assert_simulates(model, data, times, risks, replicates=200_000):
     shares = ppc.simulate(
-        model, data, {"by": lambda trial: trial["event"][:, None] & (trial["time"][:, None] <= times)}, replicates
+        model,
+        data,
+        {"by": lambda trial: trial["event"][:, None] & (trial["time"][:, None] <= times.view())},
+        replicates,
     )["by"]
     assert np.all(
         np.abs(np.mean(np.asarray(shares, float), axis=0) - risks) <= 4.2 * np.sqrt(risks * (1 - risks) / replicates)
@@ -220,3 +223,11 @@ def test_bad_hazards(hazard, end, message):
         ppc.risk(hazard, SUBJECTS, end)
     with pytest.raises(ValueError, match=message):
         ppc.simulate(ppc.chain(ppc.Events(hazard), ppc.FollowUp(end)), SUBJECTS, {"n": ppc.CumulativeCounts(1)}, 9)
+
+
+def test_a_grid_of_only_the_dose_times_hides_nothing():
+    def daily(params, t, subject):
+        return 0.1 * (jnp.floor(t) + jnp.expm1(-8 * (t % 1)) / np.expm1(-8))
+
+    times, model = np.array([0.25, 1.25, 7.25]), ppc.Events(ppc.CumulativeHazard(daily, grid=np.arange(9)))
+    assert_simulates(ppc.chain(model, ppc.FollowUp(8)), {"id": [1]}, times, -np.expm1(-daily(None, times, {})))
