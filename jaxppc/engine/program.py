@@ -130,7 +130,8 @@ def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any) -> tup
 
     key = jax.eval_shape(replicate_key, np.zeros(2, np.uint32), 0)
     split = Split(replicate, shapes, key, jax.ShapeDtypeStruct((), jnp.int32))
-    return split, jax.jit(split.once), {}
+    # XLA would spend seconds folding the indices of large lookups into constants.
+    return split, jax.jit(split.once, compiler_options={"xla_disable_hlo_passes": "constant_folding"}), {}
 
 
 def _compile(split: Split, inputs: tuple, capacity: int, lanes: int) -> Any:
