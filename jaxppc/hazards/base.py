@@ -30,8 +30,9 @@ class Hazard(eqx.Module):
 
     def __init_subclass__(cls, **kwargs: Any):
         super().__init_subclass__(**kwargs)
-        if "cumulative" in vars(cls) and "inverse" not in vars(cls):  # A parent's closed form no longer holds.
-            cls.inverse = Hazard.inverse  # type: ignore[method-assign]
+        if "cumulative" in vars(cls):  # A parent's inverses no longer hold.
+            for name in {"inverse", "inverse_until"} - vars(cls).keys():
+                setattr(cls, name, vars(Hazard)[name])
 
     @abc.abstractmethod
     def cumulative(self, times: Times, subject: Subject) -> Times:

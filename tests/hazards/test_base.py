@@ -76,3 +76,13 @@ class RateByMistake(ppc.Hazard):
 def test_quiet_mistakes_are_errors(hazard, x, message):
     with pytest.raises(ValueError, match=message):
         ppc.check_events(hazard, {"x": x, "time": [1, 2], "event": [1, 0]})
+
+
+def test_a_subclass_of_a_numerical_hazard_does_not_draw_from_its_parent():
+    class Doubled(ppc.HazardFunction):
+        def cumulative(self, times, subject):
+            return 2 * super().cumulative(times, subject)
+
+    hazard = Doubled(lambda params, t, subject: 0.5)
+    times = jax.jit(lambda: hazard.inverse_until(jnp.array([3.0]), {}, jnp.array(10.0)))()
+    np.testing.assert_allclose(times, [3], rtol=1e-5)
