@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxppc.calibration.discrepancy import centred_ranks
@@ -12,7 +11,7 @@ from jaxppc.core.arrays import AnyArray, as_floats, divide, is_traced, namespace
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
-from jaxppc.core.outcome import just_after, with_outcome
+from jaxppc.core.outcome import around_visit, with_outcome
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
@@ -68,12 +67,10 @@ def hazard_at_risk(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> Any
 
 
 def _hazard_at_risk(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> AnyArray:
-    time, xp = trial["time"], namespace(trial["time"], visits)
+    time = trial["time"]
     if visits is None:
         return as_floats(evaluate(hazard, trial, time[:, None]), "H")[:, 0]
-    passed = xp.searchsorted(visits, just_after(time), side="right")
-    around = xp.append(0, visits)[xp.maximum(passed[:, None] + np.array([-1, 0]), 0)]
-    return as_floats(_until_exit(evaluate(hazard, trial, around), trial["event"]), "H")
+    return as_floats(_until_exit(evaluate(hazard, trial, around_visit(time, visits)), trial["event"]), "H")
 
 
 @jax.jit

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jaxppc.checks.findings import Wording, listed, undefined_cells
+from jaxppc.checks.findings import Wording, undefined_cells
 from jaxppc.checks.result import CheckResult
 from jaxppc.comparison.result import FEW, show, show_notes, show_range
 from jaxppc.core.arrays import divide
+from jaxppc.core.readable import listed
 from jaxppc.core.strata import Strata
 from jaxppc.estimators.curves import greenwood
 from jaxppc.estimators.table import LifeTable

@@ -7,8 +7,9 @@ import numpy as np
 from jaxppc.checks.settings import Settings
 from jaxppc.comparison.result import FEW, Comparison, fewest_replicates, show
 from jaxppc.core.protocols import Axis
+from jaxppc.core.readable import listed
 
-_MOST_LISTED = 6
+_MOST_SPANS = 6
 
 
 class Wording(NamedTuple):
@@ -82,12 +83,6 @@ def _named(axis: Axis, position: int) -> str:
     return label if isinstance(label, str) else f"{axis.name} {show(label)}"
 
 
-def listed(items: list[str]) -> str:
-    """A short list of the items."""
-    more = len(items) - _MOST_LISTED
-    return "; ".join(items[:_MOST_LISTED]) + (f"; and {more} more" if more > 0 else "")
-
-
 def _places(comparison: Comparison, cells: np.ndarray) -> str:
     """Name the marked cells, joining neighbours along the last axis into ranges."""
     if not comparison.axes:
@@ -102,7 +97,7 @@ def _places(comparison: Comparison, cells: np.ndarray) -> str:
         runs = [[_quoted(last.labels[k], last) for k in run] for run in np.split(marked, breaks)]
         spans = [", ".join(run) if len(run) <= 2 else f"{run[0]} to {run[-1]}" for run in runs]
         row = ", ".join(f"“{_named(axis, k)}”" for axis, k in zip(leading, index, strict=True))
-        where = f"{last.name} {', '.join(spans[:_MOST_LISTED])}{', …' if len(spans) > _MOST_LISTED else ''}"
+        where = f"{last.name} {', '.join(spans[:_MOST_SPANS])}{', …' if len(spans) > _MOST_SPANS else ''}"
         places.append(f"in {row} at {where}" if row else f"at {where}")
     return f" {listed(places)}"
 

@@ -10,6 +10,7 @@ from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.mismatches import design_cautions
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.settings import Settings
+from jaxppc.checks.source import ModelSource
 from jaxppc.comparison.compare import compare_all, require_settings
 from jaxppc.comparison.joint import JointRule
 from jaxppc.core.arrays import to_jax
@@ -78,7 +79,8 @@ def check(
         experiment = dataclasses.replace(experiment, trial=with_outcome(trial))
     comparisons, joint_tail = compare_all(experiment.replicate(key, replicates, chunk_size), level, joint)
     settings = Settings.of(experiment, key, replicates, level, joint)
-    return CheckResult(comparisons, float(joint_tail), settings, design_cautions(experiment))
+    source = ModelSource(chain(model), experiment.trial, dict(summaries), key_words(key))
+    return CheckResult(comparisons, float(joint_tail), settings, design_cautions(experiment), source)
 
 
 def _how_many(replicates: int | None, model: Chain) -> int:

@@ -1,22 +1,21 @@
 """The result of a check, and how it reads."""
 
-import html
-import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxppc.checks.findings import Wording, overall, weak_cells, where_outside
 from jaxppc.checks.settings import Settings
+from jaxppc.checks.source import Source
 from jaxppc.comparison.result import Comparison, monte_carlo_error, show
-
-_WIDTH = 100
+from jaxppc.core.readable import Readable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CheckResult(Mapping[str, Comparison]):
+class CheckResult(Readable, Mapping[str, Comparison]):
     """A mapping from each summary's name to its `Comparison`.
 
     Attributes:
@@ -28,6 +27,7 @@ class CheckResult(Mapping[str, Comparison]):
     joint_tail: float
     settings: Settings
     design_cautions: tuple[str, ...]
+    source: Source | None
 
     def __getitem__(self, name: str) -> Comparison:
         if name not in self.comparisons:
@@ -52,7 +52,6 @@ class CheckResult(Mapping[str, Comparison]):
         return frame[[*labels, *(column for column in frame if column not in labels)]]
 
     def title(self) -> str:
-        """One line on what was checked."""
         return f"Predictive check of {self.settings.subjects:,} subjects"
 
     def findings(self) -> list[str]:
@@ -61,7 +60,6 @@ class CheckResult(Mapping[str, Comparison]):
         return [overall(self.joint_tail, self.settings), *filter(None, outside)]
 
     def cautions(self) -> list[str]:
-        """What limits the reading of this check."""
         weak = (text for name in self for text in weak_cells(self.wording(name).title, self[name]) if text)
         return [*self.design_cautions, *weak]
 
@@ -70,7 +68,6 @@ class CheckResult(Mapping[str, Comparison]):
         return Wording(str(name))
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The main tables as text, by heading."""
         return {str(name): comparison.table() for name, comparison in self.items()}
 
     def overview(self) -> pd.DataFrame:
@@ -88,30 +85,11 @@ class CheckResult(Mapping[str, Comparison]):
         ]
         return pd.DataFrame(rows)
 
-    def __repr__(self) -> str:
-        def wrapped(text: str, lead: str) -> str:
-            return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
-
-        blocks = [[self.title()], ["Findings", *(wrapped(text, "  - ") for text in self.findings())]]
-        if cautions := self.cautions():
-            blocks.append(["Cautions", *(wrapped(text, "  - ") for text in cautions)])
-        for heading, table in self._all_tables():
-            lines = table.to_string(index=False, max_rows=40).splitlines()
-            blocks.append([heading, *(f"  {line}".rstrip() for line in lines)])
-        blocks.append([wrapped(text, f"{heading:<23}") for heading, text in self.settings.rows().items()])
-        return "\n\n".join("\n".join(block) for block in blocks)
-
-    def _repr_html_(self) -> str:
-        def bullets(texts: list[str]) -> str:
-            return "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in texts) + "</ul>"
-
-        tables = (
-            f"<h4>{html.escape(heading)}</h4>{table.to_html(index=False, max_rows=40, border=0)}"
-            for heading, table in self._all_tables()
-        )
-        settings = [f"{heading}: {text}" for heading, text in self.settings.rows().items()]
-        heading = f"<h3>{html.escape(self.title())}</h3>"
-        return heading + bullets(self.findings() + self.cautions()) + "".join(tables) + bullets(settings)
+    def about(self) -> dict[str, str]:
+        return self.settings.rows()
 
     def _all_tables(self) -> list[tuple[str, pd.DataFrame]]:
         return [*self.tables().items(), ("Summaries", self.overview())]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"source": None}  # The model and summaries may hold functions that cannot be pickled.

@@ -39,6 +39,8 @@ class Settings:
     joint: str
     precision: str
     versions: str
+    refits: str = ""
+    failed_refits: int = 0
 
     @staticmethod
     def of(experiment: Experiment, key: Any, replicates: int, level: float, joint: str) -> "Settings":
@@ -72,7 +74,7 @@ class Settings:
             level=level,
             joint=joint,
             precision=f"{jnp.result_type(float)} on {jax.default_backend()}",
-            versions=_versions(),
+            versions=versions(),
         )
 
     def rows(self) -> dict[str, str]:
@@ -82,6 +84,7 @@ class Settings:
             "Target": self.target,
             **self.variation,
             "Parameter uncertainty": self.uncertainty,
+            "Refits": self.refits,
             "Histories": self.histories,
             "Censoring": self.censoring,
             "Missing outcomes": self.missing,
@@ -93,6 +96,6 @@ class Settings:
 
 
 @functools.cache
-def _versions() -> str:
+def versions() -> str:
     packages = ", ".join(f"{name} {metadata.version(name)}" for name in ("jaxppc", "jax", "numpy"))
     return f"{packages}, Python {platform.python_version()}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxppc.comparison.joint import JointRule, joint_band, joint_tail
 from jaxppc.comparison.pool import Pool
-from jaxppc.comparison.result import SAMPLE_SIZE, Comparison, fewest_replicates
+from jaxppc.comparison.result import SAMPLE_SIZE, Comparison, all_axes, fewest_replicates
 from jaxppc.core.arrays import AnyArray, align, as_floats, namespace
 from jaxppc.core.protocols import Axis
 from jaxppc.core.threads import available_cores, in_threads
@@ -83,7 +83,7 @@ def compare_all(
                 replicates=len(summary.replicates),
                 level=level,
                 joint=joint,
-                axes=_all_axes(summary),
+                axes=all_axes(summary.axes, summary.observed.shape),
             )
             all_pools += pools
         return comparisons, tail if len(summaries) == 1 else joint_tail(all_pools, joint)
@@ -110,10 +110,3 @@ def _pool(summary: Replicated, level: float) -> tuple[list[Pool], dict[str, AnyA
 
 def _spread(sizes: AnyArray, like: AnyArray) -> AnyArray:
     return np.broadcast_to(align(np.asarray(sizes), like), like.shape)[()]
-
-
-def _all_axes(summary: Replicated) -> tuple[Axis, ...]:
-    """The summary's own axes, then positions for any that it does not label."""
-    sizes = summary.observed.shape[len(summary.axes) :]
-    names = ["index"] if len(sizes) == 1 else [f"index_{k}" for k in range(len(sizes))]
-    return (*summary.axes, *(Axis(name, tuple(range(size))) for name, size in zip(names, sizes, strict=True)))

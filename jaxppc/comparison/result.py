@@ -117,9 +117,8 @@ class Comparison(eqx.Module):
         """One row per cell, with its labels first."""
         import pandas as pd
 
-        cells = list(itertools.product(*(axis.labels for axis in self.axes)))
         columns = _COLUMNS if self.n is None else ("n", *_COLUMNS, "sparse")
-        labels = {axis.name: [cell[position] for cell in cells] for position, axis in enumerate(self.axes)}
+        labels = cell_labels(self.axes, np.shape(self.observed))
         return pd.DataFrame(labels | {name: np.ravel(getattr(self, name)) for name in columns})
 
     def __repr__(self) -> str:
@@ -149,6 +148,20 @@ class Comparison(eqx.Module):
             shown[name.replace("_", " ")] = list(map(show_tail, frame[name], frame["defined"]))
         shown["note"] = show_notes(frame, "sparse", "noisy_tail")
         return shown
+
+
+def all_axes(axes: tuple[Axis, ...], shape: tuple[int, ...]) -> tuple[Axis, ...]:
+    """A summary's own axes, then positions for any that it does not label."""
+    sizes = shape[len(axes) :]
+    names = ["index"] if len(sizes) == 1 else [f"index_{k}" for k in range(len(sizes))]
+    return (*axes, *(Axis(name, tuple(range(size))) for name, size in zip(names, sizes, strict=True)))
+
+
+def cell_labels(axes: tuple[Axis, ...], shape: tuple[int, ...]) -> dict[str, list]:
+    """For each axis, the label of every cell."""
+    axes = all_axes(axes, shape)
+    cells = list(itertools.product(*(axis.labels for axis in axes)))
+    return {axis.name: [cell[position] for cell in cells] for position, axis in enumerate(axes)}
 
 
 def fewest_replicates(level: float) -> int:

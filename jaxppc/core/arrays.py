@@ -14,6 +14,9 @@ import numpy as np
 AnyArray: TypeAlias = Any
 """A NumPy array, a JAX array, or anything that converts to one."""
 
+NO_GRADIENT = "without_gradient"
+"""How `without_gradient` shows in a trace."""
+
 
 def is_traced(*trees: Any) -> bool:
     """Whether any value is a placeholder of `jit`, `vmap` or `grad`."""
@@ -80,6 +83,11 @@ def align(values: AnyArray, like: AnyArray) -> AnyArray:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
+def per_subject(flags: AnyArray) -> AnyArray:
+    """`[subject]`, whether any of `flags[subject, ...]` is set."""
+    return flags.reshape(len(flags), -1).any(axis=1)
+
+
 def safe_sqrt(values: AnyArray) -> AnyArray:
     """A square root whose gradient at zero is zero, not NaN."""
     xp = namespace(values)
@@ -93,13 +101,14 @@ def divide(numerator: AnyArray, denominator: AnyArray) -> AnyArray:
 
 
 def without_gradient(values: AnyArray, message: str) -> AnyArray:
-    """The values, but differentiating through them raises: the alternative is a silent, wrong zero."""
+    """The values, but differentiating through them raises: the alternative is a silent zero, or a biased gradient."""
     if not is_traced(values):
         return values
 
     def refuse(primals: Any, tangents: Any) -> Any:
-        raise ValueError(message)
+        raise ValueError(f"{message} ppc.gradient estimates it for any summary, with a standard error.")
 
     guard = jax.custom_jvp(lambda x: x)
     guard.defjvp(refuse)
-    return guard(values)
+    with jax.named_scope(NO_GRADIENT):
+        return guard(values)

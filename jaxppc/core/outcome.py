@@ -27,6 +27,13 @@ def open_at_zero(edges: AnyArray) -> AnyArray:
     return namespace(edges).where(edges == 0, -1, edges)
 
 
+def around_visit(time: AnyArray, visits: AnyArray) -> AnyArray:
+    """`[subject, 2]`: the last visit up to each time, after the visit before it. Time 0 counts as one."""
+    xp = namespace(time, visits)
+    passed = xp.searchsorted(visits, just_after(time), side="right")
+    return xp.append(0, visits)[xp.maximum(passed[:, None] + np.array([-1, 0]), 0)]
+
+
 def as_outcome(time: Any, event: Any, names: tuple[str, str] = ("time", "event")) -> tuple[AnyArray, AnyArray]:
     """Validated float times with ties made exact, and boolean events. Bad traced values become NaN times."""
     time, event = as_floats(time, names[0]), as_floats(event, names[1])

@@ -56,6 +56,9 @@ class Step(eqx.Module):
     role: ClassVar[Role] = "model"
     failure: ClassVar[str] = "a step reported a failure"
     """What it means when this step marks a subject as failed."""
+    positive_fields: ClassVar[tuple[str, ...]] = ()
+    fixed_fields: ClassVar[tuple[str, ...]] = ()
+    """As for a hazard: the parameters that stay above zero, and the numbers that are not parameters."""
 
     @abc.abstractmethod
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns: ...

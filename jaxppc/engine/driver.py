@@ -1,6 +1,5 @@
 """Divide replicates into chunks, run them on every core, and keep only their summaries."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.protocols import LARGE_TRIAL, Unfinished
@@ -16,8 +14,9 @@ from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count
 from jaxppc.engine.failure import FailedChunk, explaining_failures, running
 from jaxppc.engine.hoisting import Split
-from jaxppc.engine.program import Job, Program, batch_inputs, finish_chunk, run_batch, run_replicate
+from jaxppc.engine.program import Job, Program, finish_chunk
 from jaxppc.engine.progress import progress_bar
+from jaxppc.engine.traced import run_traced
 
 MAX_STORED_VALUES = 2**30
 _CHUNK_VALUES = 2**20  # Enough work to hide the cost of a call, and little enough to share out and to interrupt.
@@ -33,7 +32,7 @@ def run(job: Job, words: AnyArray, indices: range, chunk_size: int | None = None
     """
     lanes = None if chunk_size is None else count(chunk_size, "chunk_size")
     if is_traced(job, words, jnp.zeros(())):  # Inside a caller's jit, even a constant is traced.
-        return _run_traced(job, words, indices, min(lanes or _default_lanes(job.size), len(indices)))
+        return run_traced(job, words, indices, min(lanes or _default_lanes(job.size), len(indices)))
     return _run_in_chunks(job, words, indices, lanes)
 
 
@@ -54,17 +53,6 @@ def _default_lanes(size: int) -> int:
     if jax.default_backend() != "cpu":
         return max(min(2048, _MAX_BATCH_VALUES // size), 1)
     return max(2**19 // size, 1) if size >= LARGE_TRIAL else int(np.clip(2**16 // size // 64 * 64, 64, 256))
-
-
-def _run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
-    inputs = batch_inputs(words, indices[0], indices[-1], math.ceil(len(indices) / lanes), lanes)
-    summaries, failed = lax.map(lambda batch: run_batch(functools.partial(run_replicate, job, False), *batch), inputs)
-
-    def unbatch(values: jax.Array) -> jax.Array:
-        values = jnp.where(jnp.expand_dims(failed, range(1, values.ndim - 1)), jnp.nan, values)
-        return jnp.moveaxis(values, -1, 1).reshape(failed.size, *values.shape[1:-1])[: len(indices)]
-
-    return jax.tree.map(unbatch, summaries)
 
 
 def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int | None) -> Any:

@@ -1,7 +1,7 @@
 """Split a traced replicate into the work that no random draw feeds, and the rest."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -34,10 +34,10 @@ class Split:
             if _reads(step, varies):
                 varies.update(step.outvars)
                 each.append(step)
-                self.iterates |= any(inner.primitive.name == "while" for inner in _nested(step))
+                self.iterates |= "while" in primitives([step])
                 continue
             once.append(step)
-            if step.effects or _reads(step, costly) or any(inner.primitive.name in _COSTLY for inner in _nested(step)):
+            if step.effects or _reads(step, costly) or _COSTLY & primitives([step]):
                 costly.update(step.outvars)
             else:
                 each.append(step)
@@ -67,8 +67,7 @@ def _reads(step: JaxprEqn, variables: set[Var]) -> bool:
     return any(isinstance(x, Var) and x in variables for x in step.invars)
 
 
-def _nested(step: JaxprEqn) -> Iterator[JaxprEqn]:
-    yield step
-    for inner in jaxprs_in_params(step.params):
-        for inner_step in inner.eqns:
-            yield from _nested(inner_step)
+def primitives(steps: Sequence[JaxprEqn]) -> set[str]:
+    """The names of these operations, and of all those within them."""
+    inner = (primitives(jaxpr.eqns) for step in steps for jaxpr in jaxprs_in_params(step.params))
+    return {step.primitive.name for step in steps}.union(*inner)

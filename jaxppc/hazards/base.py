@@ -28,6 +28,12 @@ class Hazard(eqx.Module):
     is_numerical: ClassVar[bool] = False
     """Whether H is tabulated up to some last time, which must then be known."""
 
+    positive_fields: ClassVar[tuple[str, ...]] = ()
+    """The parameters that an optimiser must keep above zero."""
+
+    fixed_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold numbers but are not parameters."""
+
     def __init_subclass__(cls, **kwargs: Any):
         super().__init_subclass__(**kwargs)
         if "cumulative" in vars(cls):  # A parent's inverses no longer hold.
@@ -65,6 +71,16 @@ class Hazard(eqx.Module):
     @property
     def has_numerical_part(self) -> bool:
         return self.is_numerical or any(part.has_numerical_part for part in self._parts)
+
+    @property
+    def may_call_solver(self) -> bool:
+        """Whether only first derivatives in reverse mode can be relied on."""
+        return any(part.may_call_solver for part in self._parts)
+
+    @property
+    def noise(self) -> float:
+        """The share by which H may seem to fall, although it does not."""
+        return max((part.noise for part in self._parts), default=0.0)
 
     @property
     def runs_user_code(self) -> bool:

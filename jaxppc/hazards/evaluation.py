@@ -45,7 +45,7 @@ def settled(hazard: Hazard, trial: Trial, times: AnyArray) -> tuple[Hazard, Arra
         values = np.asarray(cumulative)
         is_coarse, is_unresolved = values == INACCURATE, values == values.dtype.type(UNRESOLVED)
         if not (is_coarse.any() or is_unresolved.any()):
-            _require_cumulative(values, times, trial)
+            _require_cumulative(values, times, trial, hazard.noise)
             return hazard, cumulative
         finer = refined(hazard, spared=OverEffects) if is_coarse.any() else refined(hazard, OverEffects)
         if finer is None:
@@ -128,7 +128,7 @@ def time_to_exhaust(hazard: Hazard, trial: Trial, start: float) -> tuple[float, 
     )
 
 
-def _require_cumulative(cumulative: np.ndarray, times: Any, trial: Trial) -> None:
+def _require_cumulative(cumulative: np.ndarray, times: Any, trial: Trial, noise: float) -> None:
     times = np.asarray(jax.device_get(times))
     if np.any(times[..., 1:] < times[..., :-1]):
         order = np.broadcast_to(np.argsort(times), cumulative.shape)
@@ -138,7 +138,8 @@ def _require_cumulative(cumulative: np.ndarray, times: Any, trial: Trial) -> Non
             "The cumulative hazard is not zero at time 0. Return the integral of the hazard, not the hazard."
         )
     valid = cumulative >= 0
-    valid[:, 1:] &= cumulative[:, 1:] >= cumulative[:, :-1] * (1 - 3e-4) - 1e-6
+    slack = max(noise, np.finfo(cumulative.dtype).eps ** 0.5)
+    valid[:, 1:] &= cumulative[:, 1:] >= cumulative[:, :-1] * (1 - slack) - 10 * slack**2
     if not valid.all():
         row, column = np.argwhere(~valid)[0]
         if np.isnan(cumulative[row, column]):

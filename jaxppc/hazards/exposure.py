@@ -31,6 +31,7 @@ class TimeVarying(IntegratedHazard):
     lag: AnyArray
     link: Callable[[Array], Array] | None
 
+    positive_fields = ("lag",)
     cells_per_jump: ClassVar[int] = 2
 
     def __init__(
@@ -79,6 +80,7 @@ class Emax(eqx.Module):
     ec50: AnyArray
     hill: AnyArray
 
+    positive_fields: ClassVar[tuple[str, ...]] = ("ec50", "hill")
     runs_user_code: ClassVar[bool] = False
 
     def __init__(self, ec50: ArrayLike, hill: ArrayLike = 1.0):

@@ -19,6 +19,8 @@ class Exponential(Hazard):
 
     rate: AnyArray
 
+    positive_fields = ("rate",)
+
     def __init__(self, rate: ArrayLike):
         self.rate = number(rate, "rate", positive=True)
 
@@ -34,6 +36,8 @@ class Weibull(Hazard):
 
     shape: AnyArray
     scale: AnyArray
+
+    positive_fields = ("shape", "scale")
 
     def __init__(self, shape: ArrayLike, scale: ArrayLike):
         self.shape = number(shape, "shape", positive=True)
@@ -52,6 +56,8 @@ class Gompertz(Hazard):
 
     shape: AnyArray
     rate: AnyArray
+
+    positive_fields = ("rate",)
 
     def __init__(self, shape: ArrayLike, rate: ArrayLike):
         self.shape = number(shape, "shape")
@@ -77,6 +83,8 @@ class LogLogistic(Hazard):
     shape: AnyArray
     scale: AnyArray
 
+    positive_fields = ("shape", "scale")
+
     def __init__(self, shape: ArrayLike, scale: ArrayLike):
         self.shape = number(shape, "shape", positive=True)
         self.scale = number(scale, "scale", positive=True)
@@ -94,6 +102,8 @@ class LogNormal(Hazard):
 
     mu: AnyArray
     sigma: AnyArray
+
+    positive_fields = ("sigma",)
 
     def __init__(self, mu: ArrayLike, sigma: ArrayLike):
         self.mu = number(mu, "mu")
@@ -126,6 +136,9 @@ class PiecewiseConstant(Hazard):
 
     breaks: AnyArray
     rates: AnyArray
+
+    positive_fields = ("rates",)
+    fixed_fields = ("breaks",)
 
     def __init__(self, breaks: Sequence[float] | ArrayLike, rates: Sequence[float] | ArrayLike):
         self.breaks, self.rates = as_floats(breaks, "breaks"), as_floats(rates, "rates")

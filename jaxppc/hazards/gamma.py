@@ -28,6 +28,8 @@ class GeneralizedGamma(Hazard):
     sigma: AnyArray
     q: AnyArray
 
+    positive_fields = ("sigma",)
+
     def __init__(self, mu: ArrayLike, sigma: ArrayLike, q: ArrayLike):
         self.mu = number(mu, "mu")
         self.sigma = number(sigma, "sigma", positive=True)

@@ -17,7 +17,7 @@ from jaxppc.core.refinement import Refinable
 from jaxppc.core.trial import Design, Trial
 from jaxppc.core.validation import time_points
 from jaxppc.hazards.base import Hazard, Subject, Times
-from jaxppc.hazards.interpolation import decreases, finer, interpolate, without_noise
+from jaxppc.hazards.interpolation import TOLERANCE, decreases, finer, interpolate, without_noise
 from jaxppc.hazards.quadrature import integrate
 from jaxppc.hazards.tables import Table, fault_of
 
@@ -60,6 +60,8 @@ class HazardFunction(IntegratedHazard):
     breaks: Any
     breaks_column: str | None = eqx.field(static=True)
 
+    fixed_fields = ("breaks",)
+
     def __init__(self, fn: Callable[..., Any], params: Any = None, breaks: Any = (), *, refinement: int = 0):
         self.fn, self.params, self.refinement = _require_function(fn, "t"), as_parameters(params), refinement
         self.breaks_column = breaks if isinstance(breaks, str) else None
@@ -100,6 +102,7 @@ class CumulativeHazard(Hazard, Refinable):
     params: Any
     grid: AnyArray
 
+    fixed_fields = ("grid",)
     is_numerical: ClassVar[bool] = True
 
     def __init__(self, fn: Callable[..., Any], params: Any = None, grid: Any = None, *, refinement: int = 0):
@@ -129,6 +132,14 @@ class CumulativeHazard(Hazard, Refinable):
         values = self._values(points, subject)
         times = interpolate(points if values.shape == points.shape else grid, values).inverse(targets)
         return jnp.where(end <= grid[-1] * (1 + 1e-6), times, jnp.nan)
+
+    @property
+    def may_call_solver(self) -> bool:
+        return True
+
+    @property
+    def noise(self) -> float:
+        return 3 * TOLERANCE
 
     def known_until(self, subject: Subject) -> Array:
         return jnp.asarray(self.grid, float)[-1]

@@ -121,6 +121,10 @@ class OverParameters(Mixture, Refinable):
         return self._first().has_numerical_part
 
     @property
+    def noise(self) -> float:
+        return self._first().noise
+
+    @property
     def members(self) -> int:
         return len(jax.tree.leaves(eqx.filter(self.draws, eqx.is_array))[0])
 
@@ -176,3 +180,13 @@ def for_target(hazard: Hazard, effects: Any) -> Hazard:
     if getattr(effects, "role", None) != "effects":
         raise ValueError(f"effects must be RandomEffects, such as RandomEffects({{'eta': 0.5}}), not {effects!r}.")
     return OverEffects(hazard, effects)
+
+
+def split_target(target: Hazard) -> tuple[Hazard, Any]:
+    """The hazard and the effects that `for_target` joined."""
+    return (target.hazard, target.effects) if isinstance(target, OverEffects) else (target, None)
+
+
+def held_by_default(target: Any) -> tuple[str, ...]:
+    """The coefficient of a random effect stands in for its standard deviation, so only the latter is estimated."""
+    return tuple(f"coef.{name}" for name in target.effects.names) if isinstance(target, OverEffects) else ()

@@ -11,9 +11,14 @@ import jinja2
 from matplotlib.figure import Figure
 
 from jaxppc.checks.event_result import EventResult
+from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
 from jaxppc.comparison.result import FEW
-from jaxppc.reporting.plots import draw_figure, panels_of, target_of
+from jaxppc.core.readable import Readable
+from jaxppc.gradients.recalibration import Recalibration
+from jaxppc.gradients.sensitivity import Sensitivity
+from jaxppc.reporting.catalogue import panels_of
+from jaxppc.reporting.plots import draw_figure, target_of
 
 _PANELS_PER_FIGURE = 9
 
@@ -50,14 +55,40 @@ _EVENT_SECTIONS = [
         "",
     ),
 ]
+_SECTIONS: dict[type, list[tuple[str, str, list[str], str]]] = {
+    EventResult: _EVENT_SECTIONS,
+    Sensitivity: [
+        (
+            "Which parameter explains the misfit",
+            "Each parameter is moved alone, to where the loss is least. One that explains much is a lead, not a proof: "
+            "a missing mechanism can look the same.",
+            ["tornado"],
+            "Each parameter alone",
+        ),
+        (
+            "How each discrepancy responds",
+            "D is observed minus expected. An elasticity of 1 means that a 1% larger parameter raises D by 1% of the "
+            "expected value.",
+            ["heatmap"],
+            "Discrepancies",
+        ),
+    ],
+    Recalibration: [
+        ("Parameters", "", ["history"], "Parameters"),
+        ("What remains", "", [], "Discrepancies that remain"),
+    ],
+    Residuals: [("Residuals", "", ["overview"], "Largest residuals")],
+}
 
 
-def report(result: CheckResult | Sequence[CheckResult], path: str | os.PathLike[str]) -> Path:
+def report(result: Readable | Sequence[Readable], path: str | os.PathLike[str]) -> Path:
     """Write a result, or a list of them, as one HTML file that needs no network, and return its path."""
     results = list(result) if isinstance(result, list | tuple) and result else [result]
-    checks = [check for check in results if isinstance(check, CheckResult)]
+    checks = [check for check in results if isinstance(check, Readable)]
     if len(checks) < len(results):
-        raise ValueError(f"report takes results of check or check_events, not {type(results[-1]).__name__}.")
+        raise ValueError(
+            f"report takes results, such as those of check and sensitivity, not {type(results[-1]).__name__}."
+        )
     path = Path(path)
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot write the report to '{path}'. Give a file name in a folder that exists.")
@@ -66,17 +97,20 @@ def report(result: CheckResult | Sequence[CheckResult], path: str | os.PathLike[
     )
     page = templates.get_template("page.html").render(
         checks=[(check, _sections(check)) for check in checks],
+        has_checks=any(isinstance(check, CheckResult) for check in checks),
         has_events=any(isinstance(check, EventResult) for check in checks),
     )
     path.write_text(page, encoding="utf-8")
     return path
 
 
-def _sections(result: CheckResult) -> list[tuple[str, str, list[str], Any]]:
+def _sections(result: Readable) -> list[tuple[str, str, list[str], Any]]:
     tables = result.tables()
-    if isinstance(result, EventResult):
-        shown = (section for section in _EVENT_SECTIONS if section[2] != ["at_risk"] or "at_risk" in result)
+    if type(result) in _SECTIONS:
+        shown = (x for x in _SECTIONS[type(result)] if x[2] != ["at_risk"] or getattr(result, "at_risk_column", None))
         return [(title, text, _figures(result, kinds), tables.get(table)) for title, text, kinds, table in shown]
+    if not isinstance(result, CheckResult):
+        return [(heading, "", [], table) for heading, table in tables.items()]
     sections = [
         (heading, "", _figures(result, [name]), table)
         for name, (heading, table) in zip(result, tables.items(), strict=True)
@@ -84,7 +118,7 @@ def _sections(result: CheckResult) -> list[tuple[str, str, list[str], Any]]:
     return [("At a glance", "", _figures(result, ["forest"]), None), *sections]
 
 
-def _figures(result: CheckResult, kinds: list[str]) -> list[str]:
+def _figures(result: Readable, kinds: list[str]) -> list[str]:
     """Base64 SVG. As images, figures can run no script and cannot restyle the page."""
     images = []
     for kind in kinds:

@@ -26,6 +26,7 @@ class Censoring(Step):
     """A step that ends follow-up at a time C, with a law that is known, so that expected counts are too."""
 
     role = "censoring"
+    fixed_fields = ("end", "reach")
 
     @abc.abstractmethod
     def followed(self, trial: Trial, rows: slice, times: np.ndarray) -> AnyArray:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, namespace
-from jaxppc.core.outcome import just_after, just_before
+from jaxppc.core.outcome import around_visit, just_after, just_before
 from jaxppc.core.protocols import Step
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows, time_points
@@ -25,6 +25,7 @@ class Events(Step):
     visits: AnyArray | None
     reach: Reach | None
 
+    fixed_fields = ("visits", "reach")
     failure = "the hazard is NaN or negative, or its integral decreases"
 
     def __init__(self, hazard: Hazard, visits: Any = None):
@@ -45,9 +46,7 @@ class Events(Step):
 
     def seen_by(self, times: np.ndarray) -> np.ndarray:
         """The latest true event time that is on record by each time: the last visit up to it, if there are visits."""
-        if self.visits is None:
-            return times
-        return np.append(0, self.visits)[np.searchsorted(self.visits, just_after(times), side="right")]
+        return times if self.visits is None else around_visit(times, self.visits)[:, 1]
 
     def require_consistent(self, observed: Trial) -> None:
         """Raise if this step could not have produced the observed outcome."""

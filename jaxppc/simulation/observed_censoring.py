@@ -37,6 +37,8 @@ class ObservedCensoring(Step):
     end: AnyArray | None
     conditional: bool
 
+    fixed_fields = ("by", "end")
+
     def __init__(self, by: By = None, *, end: float | None = None, conditional: bool = True):
         self.by = by
         self.end = None if end is None else number(end, "end", positive=True)

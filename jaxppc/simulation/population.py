@@ -33,6 +33,7 @@ class VirtualPopulation(Step):
     by: str | None = eqx.field(static=True)
 
     role = "population"
+    fixed_fields = ("patients", "weights")
 
     def __init__(self, patients: Any, weights: Any = None, by: str | None = None):
         table = as_trial(patients)

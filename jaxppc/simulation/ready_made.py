@@ -17,6 +17,8 @@ class ReadyMade(Step):
     arrays: Columns
     unused: tuple[str, ...] = eqx.field(static=True, default=())
 
+    fixed_fields = ("arrays",)
+
     @property
     def replicates(self) -> int:
         return len(next(iter(self.arrays.values())))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, as_parameters, as_tree, function_name, is_traced, requiring_jax
+from jaxppc.core.arrays import AnyArray, as_parameters, as_tree, function_name, is_traced, per_subject, requiring_jax
 from jaxppc.core.draws import subject_keys, with_any_sampler
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.layout import subjects_last
@@ -43,7 +43,7 @@ class _UserStep(Step):
                     f"{self.describe()} wrote column {name!r} with shape {column.shape}. "
                     f"Its first axis must be the {trial.n_subjects} subjects."
                 )
-        return columns | ({FAILED: _anywhere(columns[FAILED] != 0)} if FAILED in columns else {})
+        return columns | ({FAILED: per_subject(columns[FAILED] != 0)} if FAILED in columns else {})
 
     def run(self, key: PRNGKeyArray, trial: Trial, index: AnyArray, simulated: set[str]) -> tuple[Columns, Failures]:
         reads: set[str] = set()
@@ -51,7 +51,7 @@ class _UserStep(Step):
         # A comparison with NaN is false, so a missing covariate need not show in the result.
         for name in sorted(reads - {WHOLE_TRIAL, *columns, *simulated}):
             trial.require_covariate(name, visits=True)
-            failures = {f"column {name!r} has a missing value": _anywhere(trial.is_missing(name))} | failures
+            failures = {f"column {name!r} has a missing value": per_subject(trial.is_missing(name))} | failures
         return columns, failures | invalid_values(columns, trial, self.describe())
 
     def prepare(self, observed: Trial) -> Step:
@@ -145,9 +145,5 @@ def invalid_values(columns: Columns, trial: Trial, source: str) -> Failures:
             fault, valid = "a non-finite value", jnp.isfinite(column)
         else:
             continue
-        failures[f"{source} gave {fault} in column {name!r}"] = _anywhere(~valid)
+        failures[f"{source} gave {fault} in column {name!r}"] = per_subject(~valid)
     return failures
-
-
-def _anywhere(flags: AnyArray) -> jax.Array:
-    return flags.reshape(len(flags), -1).any(axis=1)

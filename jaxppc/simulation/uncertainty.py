@@ -34,6 +34,7 @@ class ParameterUncertainty(CompoundStep, Refinable):
     end: AnyArray | None
 
     role = "parameters"
+    fixed_fields = ("source", "end")
 
     def __init__(self, build: Callable[[Any], Any], draws: Any = None, *, mean: Any = None, covariance: Any = None):
         if not callable(build) or isinstance(build, Step):

@@ -28,6 +28,7 @@ class RandomEffects(Step):
     sd: dict[str, AnyArray]
     mixing: AnyArray | None
 
+    positive_fields, fixed_fields = ("sd",), ("mixing",)
     role = "effects"
     failure = "a standard deviation or covariance of the random effects is invalid"
 
@@ -67,6 +68,7 @@ class ResidualError(Step):
     column: str = eqx.field(static=True)
     sd: dict[str, AnyArray]
 
+    positive_fields = ("sd",)
     role = "residual"
     failure = "a residual standard deviation is negative or NaN"
 

@@ -29,7 +29,7 @@ class OutcomeSummary(GroupedSummary):
         time = without_gradient(
             trial.numbers("time"),
             f"{type(self).__name__} of simulated times is a step function, so its gradient would be a silent zero. "
-            "Differentiate risk, risk_discrepancy or expected_counts instead.",
+            "Differentiate risk, risk_discrepancy or expected_counts instead, which are exact.",
         )
         return time, trial.numbers("event") != 0
 

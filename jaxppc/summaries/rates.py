@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import ArrayLike
 
-from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, without_gradient
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, per_subject, without_gradient
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_slots, take_rows
 from jaxppc.core.precision import call_precisely
@@ -21,7 +23,7 @@ MAX_CATEGORIES = 100
 _ROUNDING = 1e-6  # A fall from 7 to 4.9 is 30%, whatever the arithmetic gives.
 _NO_GRADIENT = (
     "A share of simulated subjects is a step function, so its gradient would be a silent zero. "
-    "Have the model write each subject's response probability, and differentiate its Mean."
+    "Have the model write each subject's response probability, and name it in ResponseRate(..., probability=)."
 )
 
 
@@ -33,10 +35,12 @@ class ResponseRate(Mean):
         at_least, at_most: a subject responds if the value is within these limits.
         rule: instead, a function of the values that is true for a response. With a list of `values` it gets one
             argument for each. Where any of them is missing, so is the response.
+        probability: a column in which the model writes each subject's chance of responding. Gradients come from it.
     """
 
     limits: dict[str, AnyArray]
     rule: Callable[..., AnyArray] | None
+    probability: str | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -45,17 +49,18 @@ class ResponseRate(Mean):
         at_least: ArrayLike | None = None,
         at_most: ArrayLike | None = None,
         rule: Callable[..., AnyArray] | None = None,
+        probability: str | None = None,
         visit: Any = None,
     ):
         self.values = tuple(map(require_values, values if isinstance(values, list | tuple) else [values]))
         limits = {"at_least": at_least, "at_most": at_most}
         self.limits = {name: number(limit, name) for name, limit in limits.items() if limit is not None}
-        self.rule, self.visit = rule, visit
+        self.rule, self.probability, self.visit = rule, probability, visit
         if (rule is not None and (self.limits or not callable(rule))) or (rule is None and len(self.values) != 1):
             raise ValueError("ResponseRate takes one set of values with at_least or at_most, or a function as rule.")
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        values = [without_gradient(read(source, trial), _NO_GRADIENT) for source in self.values]
+        values = [self._held(read(source, trial)) for source in self.values]
         responds = self._within_limits(values[0]) if self.rule is None else self._by_rule(values)
         xp = namespace(responds, values)
         missing: AnyArray = False
@@ -64,14 +69,29 @@ class ResponseRate(Mean):
             gaps = xp.isnan(value).any(axis=1) if value.ndim > responds.ndim else xp.isnan(value)
             missing = missing | (gaps[:, None] if gaps.ndim < responds.ndim else gaps)
         imputed = 0.0 if trial.design.missing_rule == "non-responder" else np.nan
-        return (at_visit(xp.where(missing, imputed, responds.astype(float)), trial, self.visit),)
+        return (at_visit(xp.where(missing, imputed, self._with_gradient(responds, trial)), trial, self.visit),)
+
+    def _held(self, values: AnyArray) -> AnyArray:
+        if self.probability is None or not is_traced(values):
+            return without_gradient(values, _NO_GRADIENT)
+        return lax.stop_gradient(values)
+
+    def _with_gradient(self, responds: AnyArray, trial: Trial) -> AnyArray:
+        """The responses as they are, with the gradient of their expected value."""
+        if self.probability is None or not is_traced(responds):
+            return responds.astype(float)
+        chance = read(self.probability, trial)
+        if chance.shape != responds.shape:
+            raise ValueError(f"probability has shape {chance.shape}, but the responses have shape {responds.shape}.")
+        chance = jnp.nan_to_num(chance)
+        return responds + (chance - lax.stop_gradient(chance))
 
     def failures(self, replicate: Trial) -> Failures:
         failures = {key: x for values in self.values for key, x in unexplained_gaps(values, replicate).items()}
         if self.limits or self.rule is not None:
             return failures
         values = read(self.values[0], replicate)
-        bad = ~_is_flag(values).reshape(len(values), -1).all(axis=1)
+        bad = per_subject(~_is_flag(values))
         return failures | {
             "a response is not 0 or 1 (draw it from its probability, or give ResponseRate a threshold)": bad
         }

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, per_subject
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.trial import Trial
@@ -82,12 +82,11 @@ def unexplained_gaps(values: Values, replicate: Trial) -> Failures:
     if isinstance(values, str | Change):
         return {}
     array, inputs = call_on_jax(values, replicate)
-    array = array.reshape(replicate.n_subjects, -1)
-    gaps = jnp.isnan(array).any(axis=1)
+    gaps = per_subject(jnp.isnan(array))
     for name in inputs:
-        gaps &= ~replicate.is_missing(name).reshape(len(array), -1).any(axis=1)
+        gaps &= ~per_subject(replicate.is_missing(name))
     reason = "a summary's function gave a non-finite value, as the log of a simulated value below zero does"
-    return {reason: gaps | jnp.isinf(array).any(axis=1)}
+    return {reason: gaps | per_subject(jnp.isinf(array))}
 
 
 def visit_axis(trial: Trial, n_visits: int) -> Axis:

@@ -1,0 +1,60 @@
+"""The summaries of a time-to-event check, from the profiles of its trials."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxppc.calibration.discrepancy import contrast, trend
+from jaxppc.calibration.ratio import ratio_trend
+from jaxppc.checks.event_design import EventDesign
+from jaxppc.checks.event_profile import Profile
+from jaxppc.comparison.compare import Replicated
+from jaxppc.core.protocols import Axis
+from jaxppc.summaries.events import HazardRates, IntervalCounts
+
+Derivations = dict[str, tuple[Callable[[Profile], np.ndarray], tuple[Axis, ...]]]
+
+
+def event_summaries(
+    design: EventDesign, predicted: np.ndarray, profiles: tuple[Profile, ...], resolution: float = 0.0
+) -> dict[str, Replicated]:
+    """Each summary of the observed profile, its twin and the replicates. A ratio trend below `resolution` is 0."""
+    horizons, times, edges, coarse = design.schedule
+    rows, at_horizons = Axis("stratum", design.rows), Axis("horizon", tuple(horizons.tolist()))
+    derivations: Derivations = {
+        "risk": (lambda p: p.risk, (rows, at_horizons)),
+        "survival": (lambda p: p.survival, (rows, Axis("time", tuple(times.tolist())))),
+        "counts": (lambda p: np.diff(p.events_by_edge), (rows, *IntervalCounts(edges).axes(design.trial))),
+        "cumulative_counts": (_cumulative_counts, (rows, Axis("time", tuple(edges[1:].tolist())))),
+        "hazard": (lambda p: p.hazard, (rows, *HazardRates(coarse).axes(design.trial))),
+        "median": (lambda p: p.median[..., 0], (rows,)),
+    }
+    strata = design.strata
+
+    def discrepancy(p: Profile) -> np.ndarray:
+        return _by_stratum(p.risk - predicted)
+
+    def score(p: Profile) -> np.ndarray:
+        z = ratio_trend(_by_stratum(p.events), _by_stratum(p.expected))[..., 0]
+        return np.where(abs(z) < resolution, 0, z)
+
+    if len(strata.labels) > 1:
+        pairs = Axis("contrast", tuple(f"{label} vs {strata.labels[0]}" for label in strata.labels[1:]))
+        derivations["contrast"] = (lambda p: np.moveaxis(contrast(discrepancy(p)), 0, -2), (pairs, at_horizons))
+    if len(strata.labels) == 2 or (len(strata.labels) > 2 and strata.ordered):
+        derivations["trend"] = (lambda p: trend(discrepancy(p), strata.sizes), (at_horizons,))
+        if not np.isnan(profiles[0].expected).any():
+            derivations["ratio_trend"] = (score, ())
+    summaries = {}
+    for name, (derive, axes) in derivations.items():
+        observed, twin, replicates = (np.asarray(derive(p), p.risk.dtype) for p in profiles)
+        summaries[name] = Replicated(observed, twin, replicates, axes)
+    return summaries
+
+
+def _cumulative_counts(profile: Profile) -> np.ndarray:
+    return profile.events_by_edge[..., 1:]
+
+
+def _by_stratum(values: np.ndarray) -> np.ndarray:
+    return np.moveaxis(values[..., 1:, :], -2, 0).astype(float)

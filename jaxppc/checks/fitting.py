@@ -1,0 +1,149 @@
+"""Fit a hazard by maximum likelihood."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+import pandas as pd
+
+from jaxppc.calibration.estimation import Likelihood, Maximum, maximise
+from jaxppc.calibration.likelihood import prepared
+from jaxppc.checks.settings import versions
+from jaxppc.comparison.result import show, show_range
+from jaxppc.core.conversion import as_trial
+from jaxppc.core.parameters import Parameters
+from jaxppc.core.precision import float64, new_views
+from jaxppc.core.readable import Readable
+from jaxppc.core.trial import Trial
+from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.population import for_target, held_by_default, split_target
+from jaxppc.simulation.uncertainty import ParameterUncertainty
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Readable):
+    """A fitted hazard. Pass it to `check_events` or `residuals`."""
+
+    maximum: Maximum
+    time: str
+    event: str
+    outcome: np.ndarray  # [2, subject], in order of time, to recognise the data by.
+
+    @property
+    def hazard(self) -> Hazard:
+        return split_target(self.parameters.model)[0]
+
+    @property
+    def effects(self) -> Any:
+        """The `RandomEffects`, with their fitted standard deviations, or `None`."""
+        return split_target(self.parameters.model)[1]
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.maximum.likelihood.parameters
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.maximum.log_likelihood)
+
+    @property
+    def aic(self) -> float:
+        return 2 * (len(self.parameters.names) - self.log_likelihood)
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """The inverse of the observed information, for the parameters as the hazard states them."""
+        slopes, names = self.parameters.slopes(self.parameters.values), list(self.parameters.names)
+        return pd.DataFrame(self.maximum.covariance * np.outer(slopes, slopes), names, names)
+
+    @property
+    def uncertainty(self) -> ParameterUncertainty:
+        """The hazard with normal errors in its parameters, or the logs of positive ones: for a check on other data."""
+        build = _HazardAt(self.maximum.likelihood)
+        return ParameterUncertainty(build, mean=self.parameters.coordinates, covariance=self.maximum.covariance)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each estimate, its standard error and 95% Wald limits. Those of a positive parameter come from its log."""
+        parameters = self.parameters
+        margin = NormalDist().inv_cdf(0.975) * np.sqrt(np.diag(self.maximum.covariance))
+        lower, upper = (parameters.values_at(parameters.coordinates + side * margin) for side in (-1, 1))
+        columns = {"estimate": parameters.values, "se": np.sqrt(np.diag(self.covariance))}
+        return pd.DataFrame(columns | {"lower": lower, "upper": upper}, pd.Index(parameters.names, name="parameter"))
+
+    def title(self) -> str:
+        return f"Maximum-likelihood fit: {self.outcome.shape[1]:,} subjects, {self.outcome[1].sum():,.0f} events"
+
+    def findings(self) -> list[str]:
+        return [f"The log-likelihood is {self.log_likelihood:.3f}, and AIC {self.aic:.2f}."]
+
+    def cautions(self) -> list[str]:
+        return self.parameters.cautions()
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        text = self.to_frame().reset_index().map(show)
+        limits = show_range(text.pop("lower"), text.pop("upper"))
+        return {"Estimates": text.assign(**{"95% limits": limits})}
+
+    def about(self) -> dict[str, str]:
+        effects = {} if self.effects is None else {"Random effects": self.effects.describe()}
+        return {"Model": self.hazard.describe(), **effects, "Versions": versions()}
+
+    def is_of(self, trial: Trial) -> bool:
+        """Whether the trial has the outcomes that this was fitted to, in any order."""
+        outcome = _sorted_outcome(trial)
+        return outcome.shape == self.outcome.shape and np.allclose(outcome, self.outcome, rtol=1e-6, atol=0)
+
+
+class _HazardAt(eqx.Module):
+    likelihood: Likelihood
+
+    def __call__(self, coordinates: Any) -> Hazard:
+        return split_target(self.likelihood.hazard_at(coordinates))[0]
+
+
+def fit(
+    hazard: Hazard,
+    data: Any,
+    time: str = "time",
+    event: str = "event",
+    *,
+    free: Any = None,
+    positive: Any = (),
+    effects: Any = None,
+    visits: Any = None,
+) -> Fit:
+    """Estimate a hazard's parameters from right-censored times, starting from their present values.
+
+    Args:
+        free: the names of the parameters to estimate, such as `["scale", "auc"]`. By default, all.
+        positive: those of your own parameters that must stay above zero. Built-in ones do anyway.
+        effects: `RandomEffects` to integrate over. Their standard deviations are parameters too, such as "sd.eta".
+        visits: the times at which events are found, if each lies somewhere since the visit before.
+
+    >>> import jaxppc as ppc
+    >>> print(fit(ppc.Exponential(1.0), {"time": [2, 3, 5], "event": [1, 1, 0]}).hazard)
+    Exponential(rate=0.2)
+    """
+    target = for_target(require_hazard(hazard), effects)
+    Parameters.of(target, free, positive)  # A misspelt name fails before anything compiles.
+    with float64(not target.runs_user_code):
+        target, trial, visits = prepared(new_views(target), new_views(as_trial(data)), time, event, new_views(visits))
+        if not trial["event"].any():
+            raise ValueError(f"Column {event!r} has no events, so no hazard can be fitted. It must be 1 for an event.")
+        parameters = Parameters.of(target, free, positive, held_by_default(target))
+        maximum = maximise(Likelihood(parameters, visits), trial)
+    return Fit(new_views(maximum), time, event, _sorted_outcome(trial))
+
+
+def unpack(hazard: Any, time: str | None, event: str | None, effects: Any) -> tuple[Any, str, str, Any]:
+    """These arguments with their defaults, which a `Fit` supplies."""
+    if not isinstance(hazard, Fit):
+        return hazard, time or "time", event or "event", effects
+    return hazard.hazard, time or hazard.time, event or hazard.event, hazard.effects if effects is None else effects
+
+
+def _sorted_outcome(trial: Trial) -> np.ndarray:
+    outcome = np.stack([trial["time"], trial["event"]])
+    return outcome[:, np.lexsort(outcome[::-1])]

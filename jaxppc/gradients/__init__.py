@@ -1,0 +1,1 @@
+"""How a misfit depends on the parameters, and how to remove it."""

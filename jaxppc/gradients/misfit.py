@@ -1,0 +1,137 @@
+"""The misfit that a check found: exact for a hazard, and simulated for any other model."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxppc.calibration.discrepancy import contrast
+from jaxppc.checks.findings import cell_name
+from jaxppc.checks.result import CheckResult
+from jaxppc.checks.source import EventSource, ModelSource
+from jaxppc.core.arrays import AnyArray, namespace
+from jaxppc.core.parameters import Parameters
+from jaxppc.core.precision import float64, new_views
+from jaxppc.gradients.loss import Misfit
+from jaxppc.gradients.simulated import Derivatives, Routes, Simulation
+from jaxppc.hazards.base import require_hazard
+from jaxppc.hazards.population import for_target, split_target
+
+REPLICATES = 200
+_EVENT_SUMMARIES = {"risk": "risk", "survival": "survival", "counts": "counts", "contrast": "risk"}  # And their bases.
+
+
+def misfit(result: CheckResult, summaries: Any = None, *, replicates: int = REPLICATES) -> Misfit:
+    """The discrepancies of a check, and a scalar loss, as differentiable functions of the model.
+
+    Args:
+        summaries: their names. For `check_events`, any of "risk" (the default), "survival", "counts" and "contrast",
+            whose expected values are exact. For `check`, by default all.
+        replicates: for `check`, how many replicates each expected value is the mean of. They are always the same.
+    """
+    if not isinstance(result, CheckResult) or result.source is None:
+        raise ValueError(
+            "Pass the result of check or check_events for a model with fixed parameters. One from a table of "
+            "simulations, with parameter uncertainty, or from a pickle does not hold a model to vary."
+        )
+    source, is_exact = result.source, isinstance(result.source, EventSource)
+    available = [name for name in result if name in _EVENT_SUMMARIES or not is_exact]
+    default = ["risk"] if is_exact else available
+    names = default if summaries is None else [summaries] if isinstance(summaries, str) else list(summaries)
+    if not names or not set(names) <= set(available) or len(set(names)) < len(names):
+        raise ValueError(f"summaries must be among {available}, each once, but is {summaries!r}.")
+    return (
+        _OfEvents(result, source, names)
+        if isinstance(source, EventSource)
+        else _OfModel(result, source, names, replicates)
+    )
+
+
+class _OfEvents(Misfit):
+    is_exact = True
+
+    def __init__(self, result: CheckResult, source: EventSource, names: list[str]):
+        self._design, self._names = source.design, names
+        # With strata, the row for all subjects only repeats them.
+        self._rows = slice(1 if source.design.strata.columns else 0, None)
+        cells = [
+            x for name in names for x in _labels(result, name)[0 if name == "contrast" else self._rows.start :].flat
+        ]
+
+        def least(name: str) -> np.ndarray:
+            """A fifth of one event, so that a cell in which the model allows none still has a scale."""
+            sizes = 1 if name == "counts" else source.design.groups.sizes[:, None]
+            return np.full(result[name].observed.shape, 0.2 / sizes)
+
+        observed = self._flat(lambda name: result[name].observed)
+        super().__init__(source.model, cells, observed, self._flat(source.samples.get), self._flat(least))
+
+    def _flat(self, values_of: Callable[[str], Any]) -> AnyArray:
+        """`[cell, ...]`, from each underlying summary `[group, time, ...]`."""
+        bases = {base: values_of(base)[self._rows] for base in {_EVENT_SUMMARIES[name] for name in self._names}}
+        parts = [contrast(bases["risk"]) if name == "contrast" else bases[name] for name in self._names]
+        return namespace(parts).concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])
+
+    def _all_cells(self, target: Any) -> AnyArray:
+        design = new_views(self._design)
+
+        def predicted(name: str) -> AnyArray:
+            if name == "counts":
+                return design.counts(target)
+            schedule = design.schedule
+            return design.risk(target, schedule.horizons) if name == "risk" else 1 - design.risk(target, schedule.times)
+
+        return self._flat(predicted)
+
+    def with_effects(self, model: Any, effects: Any) -> Any:
+        return for_target(require_hazard(model), split_target(self.target)[1] if effects is None else effects)
+
+    def precisely(self) -> contextlib.AbstractContextManager:
+        return float64(not self._design.runs_user_code(self.target))
+
+    def predictor(self, parameters: Parameters) -> Callable[[AnyArray], AnyArray]:
+        return eqx.filter_jit(super().predictor(parameters))
+
+    def differentiator(self, parameters: Parameters) -> Callable[[Parameters], tuple[np.ndarray, Derivatives]]:
+        is_forward = not self.target.may_call_solver and len(parameters.names) <= len(self.cells)
+        transform: Any = jax.jacfwd if is_forward else jax.jacrev
+        compiled = eqx.filter_jit(transform(lambda x: (self.expected(parameters.model_at(x)),) * 2, has_aux=True))
+
+        def differentiate(at: Parameters) -> tuple[np.ndarray, Derivatives]:
+            slopes, expected = (np.asarray(x, float) for x in compiled(at.values))
+            return expected, Derivatives(slopes, 0 * slopes, np.full(slopes.shape, "exact"))
+
+        return differentiate
+
+
+class _OfModel(Misfit):
+    is_exact = False
+
+    def __init__(self, result: CheckResult, source: ModelSource, names: list[str], replicates: int):
+        self.simulation = Simulation(source._replace(summaries={x: source.summaries[x] for x in names}), replicates)
+        cells = [label for name in names for label in _labels(result, name).ravel()]
+        observed = np.concatenate([np.ravel(result[name].observed) for name in names])
+        sample = np.concatenate([result[name].sample.reshape(np.size(result[name].observed), -1) for name in names])
+        super().__init__(source.model, cells, observed, sample)
+
+    def _all_cells(self, target: Any) -> AnyArray:
+        return jnp.nanmean(self.simulation.draws(target), axis=0)
+
+    def differentiator(self, parameters: Parameters) -> Callable[[Parameters], tuple[np.ndarray, Derivatives]]:
+        routes = Routes(self.simulation, parameters)
+
+        def differentiate(at: Parameters) -> tuple[np.ndarray, Derivatives]:
+            mean, derivatives = routes.at(at)
+            return mean[self._kept], Derivatives(*(part[self._kept] for part in derivatives))
+
+        return differentiate
+
+
+def _labels(result: CheckResult, name: str) -> np.ndarray:
+    shape = np.shape(result[name].observed)
+    labels = [", ".join(filter(None, [str(name), cell_name(result[name], index)])) for index in np.ndindex(shape)]
+    return np.array(labels, object).reshape(shape)
