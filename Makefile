@@ -21,10 +21,12 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/visits.py
 	$(BIN)/python benchmarks/histories.py
 	$(BIN)/python benchmarks/ode.py
+	$(BIN)/python benchmarks/gradients.py
 
 study: $(VENV)/.tools
 	$(BIN)/python benchmarks/event_study.py
 	$(BIN)/python benchmarks/visit_study.py
+	$(BIN)/python benchmarks/refit_study.py
 
 # Run the demo outside the checkout, installed from a wheel and then from the last commit.
 install-check:

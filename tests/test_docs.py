@@ -79,3 +79,11 @@ def test_a_missed_lag_shows_as_a_timing_error():
     assert result["counts"].z[2, 0] < 0 < result["counts"].z[2, 2]
     assert not result["risk"].outside[2, -1]
     assert example["with_lag"].joint_tail > 0.05
+
+
+def test_a_planted_error_is_ranked_first_and_recovered():
+    example = runpy.run_path(str(ROOT / "examples" / "planted_error.py"))
+    ranking, mended = example["explanation"].parameters, example["mended"]
+    assert len(ranking) == 10 and ranking.index[0] == "turnover"
+    assert mended.converged
+    assert mended.model.params["turnover"] == pytest.approx(example["TRUE"]["turnover"], rel=0.2)

@@ -167,5 +167,20 @@ def sum_slots(values: AnyArray, groups: Groups) -> AnyArray:
     if isinstance(values, np.ndarray):
         return np.add.reduceat(values, groups.starts, dtype=float if values.dtype.kind == "f" else np.int32)
     if jnp.issubdtype(values.dtype, jnp.floating):
-        return take_rows(running_sum(values, groups), groups.starts + groups.sizes - 1)
-    return jax.ops.segment_sum(values.astype(jnp.int32), groups.group, len(groups.sizes), indices_are_sorted=True)
+        return _sum_floats(values, groups)
+    return _scatter_sum(values.astype(jnp.int32), groups)
+
+
+def _scatter_sum(values: jax.Array, groups: Groups) -> jax.Array:
+    return jax.ops.segment_sum(values, groups.group, len(groups.sizes), indices_are_sorted=True)
+
+
+@jax.custom_jvp
+def _sum_floats(values: jax.Array, groups: Groups) -> jax.Array:
+    return take_rows(running_sum(values, groups), groups.starts + groups.sizes - 1)
+
+
+@_sum_floats.defjvp
+def _sum_floats_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    # In reverse mode this is one exact gather, where the running sums would be two more loops.
+    return _sum_floats(*primals), _scatter_sum(tangents[0], primals[1])

@@ -44,13 +44,15 @@ def _follow(jaxpr: Any, known: dict[Var, Dependence], callers: tuple[JaxprEqn, .
 
     for step in jaxpr.eqns:
         inputs = read(step.invars)
-        if any(map(any, inputs)) and step.primitive.name != "stop_gradient":
+        if any(map(any, inputs)):
             known.update(zip(step.outvars, _through(step, inputs, (step, *callers)), strict=True))
     return read(jaxpr.outvars)
 
 
 def _through(step: JaxprEqn, inputs: list[Dependence], steps: tuple[JaxprEqn, ...]) -> list[Dependence]:
     name, whole = step.primitive.name, _joined(inputs)
+    if name == "stop_gradient":  # A user's own says that nothing here matters to the gradient.
+        return [Dependence(jumps=whole.jumps) if _is_continuous(steps) else Dependence()]
     if name in ("jit", "closed_call", "checkpoint", "remat2", "cond"):
         chooser = inputs[0] if name == "cond" else Dependence()
         branches = [_follow(inner, _bound(inner, inputs), steps) for inner in jaxprs_in_params(step.params)]

@@ -106,7 +106,7 @@ def recalibrate(
         rows = []
         for coordinates, value, point in itertools.islice(path, steps + 1):
             rows.append([value, *start.values_at(coordinates)])
-            if converged := point is not None and surface.is_lowest(point):
+            if converged := point is not None and surface.is_lowest(point, min(row[0] for row in rows)):
                 break
         end = start.moved_to(coordinates)
         expected, slopes = surface.linearised(coordinates)
@@ -158,9 +158,15 @@ class _Surface:
         units = np.where(self.start.is_positive, 1, np.maximum(self.start.sizes, error))
         return Point(coordinates, residual @ residual, -2 * residual @ slopes, 2 * slopes.T @ slopes, units)
 
-    def is_lowest(self, point: Point) -> bool:
-        """The damping ignores gains that only an absurd move, in a direction that the cells hardly see, could bring."""
-        return point.is_finite and point.step(damping=2.0)[1] < self.tolerance * max(1, point.value / 100)
+    def is_lowest(self, point: Point, least: float) -> bool:
+        """Whether this is a minimum: not above the `least` loss so far, nor on a plateau, as where every risk is 1."""
+        if not point.is_finite:
+            return False
+        tolerance = self.tolerance * max(1, point.value / 100)
+        now, first = (np.sqrt(np.diag(x.curvature)) * x.units for x in (point, self.first))
+        is_flat = now.max() < 0.01 or np.any((now < 0.01) & (now < 1e-3 * first))
+        # The damping ignores gains that only an absurd move, in a direction that the cells hardly see, could bring.
+        return bool(not is_flat and point.value < least + 100 * tolerance and point.step(damping=2.0)[1] < tolerance)
 
 
 def _with_optax(surface: _Surface, optimizer: Any, steps: int) -> Iterator[tuple[np.ndarray, float, Point | None]]:

@@ -11,6 +11,8 @@ from jaxppc.core.validation import coefficients
 from jaxppc.hazards.base import Hazard, Subject, Times, require_hazard
 from jaxppc.hazards.numerics import scaled
 
+_MOST_UNROLLED = 8  # A few terms fuse with the simulation. For many, one product has a far cheaper gradient.
+
 
 class _CovariateEffect(Hazard):
     baseline: Hazard
@@ -26,7 +28,11 @@ class _CovariateEffect(Hazard):
 
     def _factor(self, subject: Subject, sign: int) -> Array:
         """exp(sign * sum of beta * x), or NaN if that overflows or underflows: its true size is then unknown."""
-        factor = jnp.exp(sign * sum(jnp.asarray(subject[name], float) * beta for name, beta in self.coef.items()))
+        values, betas = [jnp.asarray(subject[name], float) for name in self.coef], list(self.coef.values())
+        if len(betas) > _MOST_UNROLLED:
+            factor = jnp.exp(sign * jnp.dot(jnp.stack(values), jnp.stack(betas), precision="highest"))
+        else:
+            factor = jnp.exp(sign * sum(value * beta for value, beta in zip(values, betas, strict=True)))
         return jnp.where((factor > 0) & (factor < jnp.inf), factor, jnp.nan)
 
 

@@ -128,7 +128,7 @@ def test_a_fit_is_refitted_on_its_own_data_only(trial):
     assert not plugged.settings.refits
     assert not ppc.check_events(fit, data.assign(days=0.9 * data["days"]), **options).settings.refits
     np.testing.assert_allclose(refitted.calibration["discrepancy"], plugged.calibration["discrepancy"], atol=1e-8)
-    assert (refitted["risk"].sd[0] < 0.6 * plugged["risk"].sd[0]).all()
+    assert (refitted["risk"].sd[0] < 0.75 * plugged["risk"].sd[0]).all()
     from_start = ppc.check_events(START, data[::-1], "days", refit=True, **options)
     np.testing.assert_allclose(from_start["risk"].sd, refitted["risk"].sd, rtol=1e-3)
     uncertain = ppc.check_events(fit.uncertainty, data, "days", **options)

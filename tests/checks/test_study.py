@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-run_studies, run_visit_studies = (
+run_studies, run_visit_studies, run_refit_studies = (
     runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / name))["run_studies"]
-    for name in ("event_study.py", "visit_study.py")
+    for name in ("event_study.py", "visit_study.py", "refit_study.py")
 )
 
 
@@ -42,3 +42,10 @@ def test_coverage_is_nominal_with_missing_visits(scenario):
     assert studies["covered"].mean() == pytest.approx(0.95, abs=0.015)
     low, high = stats.binom(300, 0.05).interval(0.99)
     assert low <= studies["alarm"].sum() <= high
+
+
+def test_refitting_has_5_percent_false_alarms_and_more_power():
+    low, high = stats.binom(150, 0.05).interval(0.99)
+    assert low <= run_refit_studies("Weibull", 150, 99, [True])["all summaries"].sum() <= high
+    power = run_refit_studies("Log-logistic baseline", 30, 99).groupby("refit")["all summaries"].mean()
+    assert power[True] > 2 * power[False]

@@ -56,7 +56,7 @@ def differences(function, point, step):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_hazard_under_every_transform_matches_differences(kind, result, x64):
-    misfit = ppc.misfit(result, ["risk", "counts", "contrast"] if kind in ("proportional", "history") else "risk")
+    misfit = ppc.misfit(result, ["risk", "counts", "contrast"] if kind in ("proportional", "quadrature") else "risk")
 
     def loss(values):
         return misfit(*KINDS[kind](*values))
@@ -122,7 +122,7 @@ def test_optax_finds_the_minimum_that_gauss_newton_does(optimizer, result):
     assert (abs(other.parameters["estimate"] - default.parameters["estimate"]) < 0.05 * default.parameters["se"]).all()
     assert other.model.baseline.shape == 1.3
     assert other.history["loss"].iloc[[0, -1]].tolist() == pytest.approx(
-        [ppc.misfit(result)(model) for model in (truth(-0.2), other.model)], rel=1e-4
+        [float(ppc.misfit(result)(model)) for model in (truth(-0.2), other.model)], rel=1e-4
     )
 
 

@@ -110,7 +110,7 @@ def test_a_zero_or_biased_pathwise_gradient_raises_and_names_the_route(build, su
 def test_continuous_branches_and_censored_times_keep_their_gradient():
     assert jax.jit(jax.grad(mean_of(lambda p: ppc.Simulator(continuous, p), ppc.Mean("y"))))(0.3) == pytest.approx(6)
     both = jax.jit(jax.value_and_grad(mean_of(censored, ppc.Mean("time"))))
-    assert both(0.3)[1] == pytest.approx((both(0.301)[0] - both(0.299)[0]) / 0.002, rel=0.01)
+    np.testing.assert_allclose(both(0.3)[1], (both(0.301)[0] - both(0.299)[0]) / 0.002, rtol=0.01)
 
 
 def test_a_failed_replicate_has_no_gradient():
