@@ -22,6 +22,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/histories.py
 	$(BIN)/python benchmarks/ode.py
 	$(BIN)/python benchmarks/gradients.py
+	$(BIN)/python benchmarks/tables.py
 
 study: $(VENV)/.tools
 	$(BIN)/python benchmarks/event_study.py

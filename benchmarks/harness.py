@@ -2,7 +2,9 @@
 
 import argparse
 import platform
+import shutil
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -26,6 +28,11 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
+
+
+def has_r_package(name: str) -> bool:
+    command = ["Rscript", "-e", f"library({name})"]
+    return bool(shutil.which("Rscript")) and not subprocess.run(command, capture_output=True).returncode
 
 
 def race(

@@ -4,7 +4,6 @@ A four-state PK/PD model drives the hazard. rxode2 only solves it, with whicheve
 at least as accurate; jaxppc also draws the events, summarises and compares them. It needs Rscript with rxode2.
 """
 
-import shutil
 import statistics
 import subprocess
 import tempfile
@@ -15,7 +14,7 @@ import diffrax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from harness import print_table, timed
+from harness import has_r_package, print_table, timed
 from scipy.integrate import solve_ivp
 
 import jaxppc as ppc
@@ -66,13 +65,6 @@ def rxode2_runs(effects: pd.DataFrame, exact: np.ndarray) -> pd.DataFrame:
         return runs.assign(error=[np.abs(H - exact).max() for H in solutions], seconds=runs["seconds"] / len(effects))
 
 
-def has_rxode2() -> bool:
-    return (
-        bool(shutil.which("Rscript"))
-        and not subprocess.run(["Rscript", "-e", "library(rxode2)"], capture_output=True).returncode
-    )
-
-
 def run_case(subjects: int, replicates: int, rounds: int) -> dict[str, str]:
     generator, hazard = np.random.default_rng(0), ppc.CumulativeHazard(cumulative, grid=GRID)
     effects = pd.DataFrame({name: generator.normal(0, sd, PEER_SUBJECTS) for name, sd in EFFECTS.items()})
@@ -102,7 +94,7 @@ def run_case(subjects: int, replicates: int, rounds: int) -> dict[str, str]:
         "Per subject": f"{1e6 * per_subject:.1f} µs",
         "Error in H": f"{error:.0e}",
     }
-    if not has_rxode2():
+    if not has_r_package("rxode2"):
         return row | {"rxode2": "not run"}
     runs = rxode2_runs(effects, exact)
     best = runs.loc[runs.query("error <= @error")["seconds"].idxmin()]

@@ -12,6 +12,13 @@ from .checks.general import simulate as simulate
 from .checks.residuals import Residuals as Residuals
 from .checks.residuals import residuals as residuals
 from .checks.result import CheckResult as CheckResult
+from .checks.tables.discrepancies import NpdeResult as NpdeResult
+from .checks.tables.discrepancies import npc as npc
+from .checks.tables.discrepancies import npde as npde
+from .checks.tables.events import vpc_events as vpc_events
+from .checks.tables.predictions import check_predictions as check_predictions
+from .checks.tables.vpc import VpcResult as VpcResult
+from .checks.tables.vpc import vpc as vpc
 from .comparison.compare import compare as compare
 from .comparison.result import Comparison as Comparison
 from .core.conversion import as_trial as as_trial
@@ -55,7 +62,10 @@ from .hazards.predictions import hazard_rate as hazard_rate
 from .hazards.predictions import interval_probabilities as interval_probabilities
 from .hazards.predictions import risk as risk
 from .hazards.predictions import survival as survival
-from .reporting.page import report as report
+from .io.events import first_events as first_events
+from .io.table import open_table as open_table
+from .io.table import read_table as read_table
+from .reporting.export import report as report
 from .reporting.plots import plot as plot
 from .simulation.censoring import Dropout as Dropout
 from .simulation.censoring import FollowUp as FollowUp

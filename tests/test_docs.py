@@ -2,12 +2,15 @@
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from typer.testing import CliRunner
 
 import jaxppc as ppc
+from jaxppc.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -26,6 +29,15 @@ def test_code_runs_and_prints_what_the_page_shows(name, capsys):
     for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[name], re.DOTALL):
         exec(compile(code, name, "exec"), scope)
         assert " ".join(shown.split()) in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_commands_and_the_plan_in_the_docs_run():
+    setup = re.findall(r"```python\n(.*?)```", PAGES["tables.md"], re.DOTALL)[0]
+    exec(setup, {})
+    blocks = re.findall(r"```(sh|toml)\n(.*?)```", PAGES["commands.md"], re.DOTALL)
+    Path("plan.toml").write_text(next(text for kind, text in blocks if kind == "toml"))
+    commands = [line for kind, text in blocks if kind == "sh" for line in text.splitlines()]
+    assert [CliRunner().invoke(app, shlex.split(line, comments=True)[1:]).exit_code for line in commands] == [0, 0]
 
 
 def test_the_reference_lists_every_public_name():

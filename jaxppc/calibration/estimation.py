@@ -71,7 +71,7 @@ class Maximum(NamedTuple):
             left = identity - jnp.outer(move, change) / bend
             updated = jnp.matmul(jnp.matmul(left, inverse, precision="highest"), left.T, precision="highest")
             updated = jnp.where(bend > 0, updated + jnp.outer(move, move) / bend, inverse)
-            taken = coordinates + move, new_value, new_gradient, updated, 1.0
+            taken: tuple = coordinates + move, new_value, new_gradient, updated, 1.0
             refused = coordinates, value, gradient, inverse, length / 4
             return steps + 1, *(jnp.where(is_lower, new, old) for new, old in zip(taken, refused, strict=True))
 

@@ -100,6 +100,10 @@ def with_outcome_columns(hazard: Hazard | None, trial: Trial, time: str, event: 
     """The trial with its outcome under the names that replicates use. No covariate or stratum may be among them."""
     observed = with_outcome(trial, time, event)
     reads = set(strata.columns)
+    for name in (name for name in trial.levels if name.upper() == "PARAMCD" and name not in reads):
+        if len(codes := np.unique(trial[name])) > 1:
+            labels = [trial.levels[name].labels[code] for code in codes]
+            raise ValueError(f"Column {name!r} has several values: {labels[:20]}. Keep the rows of one endpoint.")
     if hazard is not None:
         hazard.validate(trial.recording(reads))
     for name in sorted(reads & {time, event, "time", "event"}):

@@ -1,6 +1,6 @@
 """Every summary of `check_events`, from one sort of each replicate."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import open_at_zero
 from jaxppc.core.trial import Trial
 from jaxppc.estimators.table import LifeTable
-from jaxppc.hazards.base import Hazard
 from jaxppc.summaries.events import OutcomeSummary
 
 
@@ -30,7 +29,7 @@ class Profile(NamedTuple):
 class EventProfile(OutcomeSummary):
     """`[k]`: the parts of a `Profile`, side by side."""
 
-    hazard: Hazard
+    hazard: Any  # None, for replicates from a table.
     visits: AnyArray | None
     horizons: AnyArray
     times: AnyArray

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -95,7 +96,7 @@ class EventResult(CheckResult):
     @cached_property
     def totals(self) -> pd.DataFrame:
         """Each stratum over the whole follow-up. `expected` sums each subject's cumulative hazard at their own time."""
-        groups, median = self.life_table.groups, self["median"]
+        groups, median = self.life_table.groups, self.get("median")
         events = np.add.reduceat(self.life_table.event.astype(int), groups.starts)
         return pd.DataFrame(
             {
@@ -105,11 +106,16 @@ class EventResult(CheckResult):
                 "censored": groups.sizes - events,
                 "expected": self.hazard_at_risk,
                 "ratio": divide(events, self.hazard_at_risk),
-                "median": median.observed,
-                "median_lower": median.lower,
-                "median_upper": median.upper,
             }
+            | (
+                {}
+                if median is None
+                else {"median": median.observed, "median_lower": median.lower, "median_upper": median.upper}
+            )
         )
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | {"calibration": self.calibration, "totals": self.totals}
 
     def title(self) -> str:
         everyone = self.totals.iloc[0]
@@ -149,7 +155,7 @@ class EventResult(CheckResult):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         band = f"{100 * self.settings.level:g}% pointwise"
-        risk, counts, totals = self.calibration, self.counts, self.totals
+        risk, totals = self.calibration, self.totals
         risk_table = (
             risk[["stratum", "horizon", "at_risk"]]
             .map(show)
@@ -164,25 +170,18 @@ class EventResult(CheckResult):
                 note=show_notes(risk, "thin"),
             )
         )
-        counts_table = (
-            counts[["stratum", "interval", "at_risk", "observed", "expected"]]
-            .map(show)
-            .assign(
-                **{band: show_range(counts["lower"].map(show), counts["upper"].map(show))},
-                note=show_notes(counts, "thin"),
-            )
-        )
-        medians = totals.filter(like="median").map(lambda time: "not reached" if time == np.inf else show(time))
-        totals_table = (
-            totals[["stratum", "n", "events", "expected", "ratio"]]
-            .map(show)
-            .assign(median=medians["median"], **{band: show_range(medians["median_lower"], medians["median_upper"])})
-        )
-        tables = {
-            "Risk at each horizon": risk_table,
-            "Events per interval": counts_table,
-            "Whole follow-up": totals_table,
-        }
+        tables = {"Risk at each horizon": risk_table}
+        if "counts" in self:
+            counts = self.counts
+            ranges = {band: show_range(counts["lower"].map(show), counts["upper"].map(show))}
+            shown = counts[["stratum", "interval", "at_risk", "observed", "expected"]].map(show)
+            tables["Events per interval"] = shown.assign(**ranges, note=show_notes(counts, "thin"))
+        whole = totals[["stratum", "n", "events", *["expected", "ratio"] * ("counts" in self)]].map(show)
+        if "median" in self:
+            medians = totals.filter(like="median").map(lambda time: "not reached" if time == np.inf else show(time))
+            ranges = {band: show_range(medians["median_lower"], medians["median_upper"])}
+            whole = whole.assign(median=medians["median"], **ranges)
+        tables["Whole follow-up"] = whole
         return {name: table.rename(columns={"at_risk": "at risk"}) for name, table in tables.items()}
 
     def _censoring_cautions(self) -> list[str]:
@@ -216,7 +215,7 @@ class EventResult(CheckResult):
                 f"A wrong overall level would not make observed/expected {direction} from “{self.labels[1]}” to "
                 f"“{self.labels[-1]}”. Examine the exposure effect, missing covariates and the time course."
             ]
-        if np.any(self["trend"].joint_outside):
+        if "trend" in self and np.any(self["trend"].joint_outside):
             return [
                 "D has a trend across strata but observed over expected events do not. A wrong overall level or time "
                 "course can do that, so it does not show that the exposure effect is wrong."

@@ -1,6 +1,7 @@
 """The summaries of a time-to-event check, from the profiles of its trials."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,16 @@ def event_summaries(
         observed, twin, replicates = (np.asarray(derive(p), p.risk.dtype) for p in profiles)
         summaries[name] = Replicated(observed, twin, replicates, axes)
     return summaries
+
+
+def chosen_summaries(summaries: dict[str, Replicated], names: Any) -> dict[str, Replicated]:
+    """Those that the user names. Only they count towards the joint tail."""
+    if names is None:
+        return summaries
+    names = [names] if isinstance(names, str) else list(names)
+    if "risk" not in names or not all(isinstance(name, str) and name in summaries for name in names):
+        raise ValueError(f"summaries must hold 'risk', and may hold any of {list(summaries)}, but is {names}.")
+    return {name: summary for name, summary in summaries.items() if name in names}
 
 
 def _cumulative_counts(profile: Profile) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxppc.checks.event_design import EventDesign, Schedule, last_time, with_outcome_columns
 from jaxppc.checks.event_profile import EventProfile, Profile
 from jaxppc.checks.event_result import EventResult
-from jaxppc.checks.event_summaries import event_summaries
+from jaxppc.checks.event_summaries import chosen_summaries, event_summaries
 from jaxppc.checks.event_target import evaluate_target, event_steps, target_hazard
 from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.fitting import Fit, fit, unpack
@@ -23,6 +23,8 @@ from jaxppc.core.conversion import as_trial
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
+from jaxppc.core.trial import Trial
+from jaxppc.core.validation import require_rows
 from jaxppc.estimators.table import LifeTable
 from jaxppc.hazards.base import Hazard
 from jaxppc.simulation.chain import Chain
@@ -44,6 +46,8 @@ def check_events(
     replicates: int = 1999,
     key: Any = 0,
     *,
+    censored: str | None = None,
+    summaries: Any = None,
     refit: bool | None = None,
     effects: Any = None,
     at_risk: str | None = None,
@@ -62,10 +66,12 @@ def check_events(
         data: the observed trial, with one row per subject.
         time, event: the columns that hold the time, and 1 for an event or 0 for censoring. By default, those of
             the fit, or "time" and "event".
+        censored: instead of `event`, a column that is 0 for an event and positive if censored, such as CNSR.
         horizons: the times at which risk is compared. Choose them before you see the result. By default, a few
             round times within the follow-up.
         by: the strata, as in `stratify`. Every summary has a row for all subjects, then one for each stratum.
         replicates, key, chunk_size: as in `simulate`.
+        summaries: the names of those to compare, "risk" among them. By default, all.
         refit: fit the hazard to the data and to every replicate, and judge each trial against its own fit. That is
             the default for a result of `fit` with the data that it was fitted to.
         effects: `RandomEffects` that the hazard reads. Every replicate draws new ones, and predictions integrate over
@@ -81,8 +87,9 @@ def check_events(
     """
     require_settings(replicates, level, joint)
     fitted = hazard if isinstance(hazard, Fit) else None
+    trial, event = _with_event_flag(as_trial(data), event, censored)
     model, time, event, effects = unpack(hazard, time, event, effects)
-    trial, target = as_trial(data), target_hazard(model, effects)
+    target = target_hazard(model, effects)
     strata = stratify(trial, by)
     trial = with_outcome_columns(target, trial, time, event, strata)
     if visits is None and fitted is not None:
@@ -120,9 +127,9 @@ def check_events(
     source = None if isinstance(model, ParameterUncertainty) else EventSource(target, design, _samples(simulated))
     if refitting is not None:
         simulated = refitting.recentre(simulated, replicated.pop("refits").replicates, design)
-    summaries = event_summaries(design, predicted, (observed, twin, simulated), _REFIT_RESOLUTION * refit)
-    summaries |= {name: summary._replace(sizes=None) for name, summary in replicated.items()}
-    comparisons, joint_tail = compare_all(summaries, level, joint)
+    compared = event_summaries(design, predicted, (observed, twin, simulated), _REFIT_RESOLUTION * refit)
+    compared |= {name: summary._replace(sizes=None) for name, summary in replicated.items()}
+    comparisons, joint_tail = compare_all(chosen_summaries(compared, summaries), level, joint)
     return EventResult(
         comparisons,
         float(joint_tail),
@@ -139,6 +146,18 @@ def check_events(
         at_risk_column=at_risk,
         has_visits=design.visits is not None,
     )
+
+
+def _with_event_flag(trial: Trial, event: str | None, censored: str | None) -> tuple[Trial, str | None]:
+    if censored is None:
+        return trial, event
+    if event is not None:
+        raise ValueError("Pass event= or censored=, not both.")
+    codes = trial.finite_numbers(censored)
+    require_rows(
+        codes >= 0, codes, f"Column {censored!r}", "has a bad censoring code", "Use 0 for an event, else 1 or more."
+    )
+    return trial.with_columns({censored: codes == 0}), censored
 
 
 def _fitted_to(design: EventDesign, hazard: Any, effects: Any, earlier: Fit | None) -> Fit:

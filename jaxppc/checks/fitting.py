@@ -72,6 +72,9 @@ class Fit(Readable):
         columns = {"estimate": parameters.values, "se": np.sqrt(np.diag(self.covariance))}
         return pd.DataFrame(columns | {"lower": lower, "upper": upper}, pd.Index(parameters.names, name="parameter"))
 
+    def figures(self) -> dict[str, Any]:
+        return {"log_likelihood": self.log_likelihood, "covariance": self.covariance}
+
     def title(self) -> str:
         return f"Maximum-likelihood fit: {self.outcome.shape[1]:,} subjects, {self.outcome[1].sum():,.0f} events"
 

@@ -1,8 +1,8 @@
 """The result of a check, and how it reads."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,9 @@ class CheckResult(Readable, Mapping[str, Comparison]):
     def to_frame(self) -> pd.DataFrame:
         """One row per cell of every summary, with its labels first."""
         frame = pd.concat([self[name].to_frame().assign(summary=name) for name in self], ignore_index=True)
-        labels = dict.fromkeys(["summary", *(axis.name for name in self for axis in self[name].axes)])
+        labels = dict.fromkeys(
+            ["summary", *(column for name in self for axis in self[name].axes for column in axis.columns)]
+        )
         return frame[[*labels, *(column for column in frame if column not in labels)]]
 
     def title(self) -> str:
@@ -87,6 +89,13 @@ class CheckResult(Readable, Mapping[str, Comparison]):
 
     def about(self) -> dict[str, str]:
         return self.settings.rows()
+
+    def figures(self) -> dict[str, Any]:
+        return {"joint_tail": self.joint_tail, "joint_tails": {name: self[name].joint_tail for name in self}}
+
+    def with_details(self, details: dict[str, str]) -> Self:
+        """This result with more on record, such as the files that it came from."""
+        return replace(self, settings=replace(self.settings, details=self.settings.details | details))
 
     def _all_tables(self) -> list[tuple[str, pd.DataFrame]]:
         return [*self.tables().items(), ("Summaries", self.overview())]

@@ -2,7 +2,7 @@
 
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
@@ -25,22 +25,28 @@ _OWN = "none beyond any in the model itself"
 class Settings:
     """What a reader needs to interpret a check and to repeat it. A field that does not apply is empty."""
 
-    model: str
-    target: str
-    variation: dict[str, str]
-    uncertainty: str
-    histories: str
-    censoring: str
-    missing: str
     subjects: int
     replicates: int
-    seed: int
     level: float
     joint: str
-    precision: str
     versions: str
+    model: str = ""
+    target: str = ""
+    variation: dict[str, str] = field(default_factory=dict)
+    uncertainty: str = ""
+    histories: str = ""
+    censoring: str = ""
+    missing: str = ""
+    seed: int | None = None
+    precision: str = ""
     refits: str = ""
     failed_refits: int = 0
+    details: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of_table(subjects: int, replicates: int, level: float, joint: str, details: dict[str, str]) -> "Settings":
+        """For replicates that another program has simulated."""
+        return Settings(subjects, replicates, level, joint, versions(), details=details)
 
     @staticmethod
     def of(experiment: Experiment, key: Any, replicates: int, level: float, joint: str) -> "Settings":
@@ -80,6 +86,7 @@ class Settings:
     def rows(self) -> dict[str, str]:
         """Headings and text, for display."""
         rows = {
+            **self.details,
             "Model": self.model,
             "Target": self.target,
             **self.variation,
@@ -88,7 +95,7 @@ class Settings:
             "Histories": self.histories,
             "Censoring": self.censoring,
             "Missing outcomes": self.missing,
-            "Replicates": f"{self.replicates:,}, seed {self.seed}, {self.precision}",
+            "Replicates": f"{self.replicates:,}" + f", seed {self.seed}, {self.precision}" * (self.seed is not None),
             "Bands": f"{100 * self.level:g}%, pointwise (marginal) and simultaneous ({_JOINT_RULES[self.joint]})",
             "Versions": self.versions,
         }

@@ -1,5 +1,7 @@
 """A simulated exposure-response trial, and models of it with known flaws."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 import jaxppc as ppc
+from jaxppc.cli.plan import Plan
+from jaxppc.io.output import as_csv, write_files
 
 SHAPE, TRUE_SCALE, TRUE_SLOPE = 1.4, 60.0, 0.6
 MODEL_SCALE, MODEL_SLOPE = 43.0, 0.25
@@ -16,6 +20,29 @@ INTRODUCTION = f"""\
 The trial is simulated, and each of the two models under check has a known flaw.
   Events: the log hazard ratio per unit of exposure (auc) is {TRUE_SLOPE}, but {MODEL_SLOPE} in the model.
   Biomarker: it falls with a half-life of {TRUE_HALF_LIFE:g} days, but {MODEL_HALF_LIFE:g} in the model."""
+PLAN = f"""\
+title = "Exposure-response check of a simulated trial"
+seed = 0
+replicates = 1999
+
+[data]
+file = "jaxppc-demo.csv"  # Relative to this plan.
+id = "id"
+time = "days"
+event = "event"  # 1 for an event. For a column that is 0 for an event, such as CNSR, use censored.
+
+[hazard]
+family = "Weibull"
+parameters = {{ shape = {SHAPE}, scale = {MODEL_SCALE} }}
+proportional = {{ auc = {MODEL_SLOPE} }}
+refit = false  # Make it true if the model was fitted to these data.
+
+[events]
+target = "conditional"
+horizons = [7, 14, 28]
+by = {{ column = "auc", quantiles = 3 }}
+# summaries = ["risk", "survival", "counts", "ratio_trend"]  # By default, all.
+"""
 
 
 def simulated_trial() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -34,10 +61,19 @@ def simulated_trial() -> tuple[pd.DataFrame, pd.DataFrame]:
     return subjects, visits[visits["day"] <= last_day[visits["id"]]]
 
 
-def check_event_model(subjects: pd.DataFrame) -> ppc.EventResult:
-    """Check a hazard whose exposure effect is too weak."""
-    hazard = ppc.Proportional(ppc.Weibull(SHAPE, MODEL_SCALE), {"auc": MODEL_SLOPE})
-    return ppc.check_events(hazard, subjects, time="days", horizons=[7, 14, 28], by=ppc.ExposureQuantiles("auc", 3))
+def run_demo(folder: Path) -> tuple[list[ppc.CheckResult], str]:
+    """Both checks, and a remark on the template. Files of its name that differ from it are the user's, and stay."""
+    subjects, visits = simulated_trial()
+    template = {"jaxppc-demo.toml": PLAN, "jaxppc-demo.csv": as_csv(subjects.astype({"event": int}))}
+    paths = {folder / name: text for name, text in template.items()}
+    edited = [str(path) for path, text in paths.items() if path.exists() and path.read_bytes() != text.encode()]
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch) if edited else folder
+        write_files({home / name: text for name, text in template.items()})
+        results = [Plan(home / "jaxppc-demo.toml").run(), check_biomarker_model(visits)]
+    if edited:
+        return results, f"The template was not written, because it would replace {' and '.join(edited)}."
+    return results, f"To repeat the first check, or to adapt it: jaxppc check {folder / 'jaxppc-demo.toml'}"
 
 
 def biomarker(params: dict[str, Any], key: Any, subject: ppc.Trial) -> dict[str, Any]:

@@ -52,11 +52,15 @@ def compare(observed: Any, replicates: Any, level: float = 0.95, joint: JointRul
     return compare_all({"": Replicated(observed, observed, replicates)}, level, joint)[0][""]
 
 
-def require_settings(replicates: int, level: float, joint: str) -> None:
-    """Raise unless a comparison can be made with these settings."""
+def require_rules(level: float, joint: str) -> None:
     require_level(level)
     if joint not in ("rank", "max_z"):
         raise ValueError(f"joint must be 'rank' or 'max_z', but is {joint!r}.")
+
+
+def require_settings(replicates: int, level: float, joint: str) -> None:
+    """Raise unless a comparison can be made with these settings."""
+    require_rules(level, joint)
     if count(replicates, "replicates") < fewest_replicates(level):
         raise ValueError(
             f"{replicates} replicates are too few for level={level}. "

@@ -1,6 +1,5 @@
 """The comparison of one summary with its replicates."""
 
-import itertools
 import math
 from typing import TYPE_CHECKING
 
@@ -109,7 +108,7 @@ class Comparison(eqx.Module):
         """Whether fewer than 10 subjects are behind each cell."""
         return np.zeros(np.shape(self.observed), bool) if self.n is None else self.n < FEW
 
-    def select(self, index: tuple[int | slice, ...]) -> "Comparison":
+    def select(self, index: tuple[int | slice | np.ndarray, ...]) -> "Comparison":
         """The cells at a position of the leading axes. `axes` and `joint_tail` remain those of the whole."""
         return jax.tree.map(lambda values: np.asarray(values)[index[: np.ndim(values)]], self)
 
@@ -138,9 +137,14 @@ class Comparison(eqx.Module):
     def table(self) -> "pd.DataFrame":
         """The main columns of `to_frame`, as text."""
         frame = self.to_frame()
-        shown = frame[[*(axis.name for axis in self.axes), *["n"] * (self.n is not None), "observed", "median"]].map(
-            show
-        )
+        shown = frame[
+            [
+                *(name for axis in self.axes for name in axis.columns),
+                *["n"] * (self.n is not None),
+                "observed",
+                "median",
+            ]
+        ].map(show)
         shown["pointwise"] = show_range(frame["lower"].map(show), frame["upper"].map(show))
         shown["simultaneous"] = show_range(frame["joint_lower"].map(show), frame["joint_upper"].map(show))
         shown["z"] = frame["z"].round(2).map(show)
@@ -160,8 +164,12 @@ def all_axes(axes: tuple[Axis, ...], shape: tuple[int, ...]) -> tuple[Axis, ...]
 def cell_labels(axes: tuple[Axis, ...], shape: tuple[int, ...]) -> dict[str, list]:
     """For each axis, the label of every cell."""
     axes = all_axes(axes, shape)
-    cells = list(itertools.product(*(axis.labels for axis in axes)))
-    return {axis.name: [cell[position] for cell in cells] for position, axis in enumerate(axes)}
+    positions = np.indices(shape).reshape(len(shape), math.prod(shape)).tolist()
+    return {
+        name: [labels[k] for k in cells]
+        for axis, cells in zip(axes, positions, strict=True)
+        for name, labels in axis.columns.items()
+    }
 
 
 def fewest_replicates(level: float) -> int:

@@ -37,6 +37,11 @@ class Axis(NamedTuple):
     name: str
     labels: tuple[Any, ...]
     is_visits: bool = False
+    fields: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # Named parts of the labels, which stand for them in tables.
+
+    @property
+    def columns(self) -> dict[str, tuple[Any, ...]]:
+        return dict(self.fields) or {self.name: self.labels}
 
     @property
     def is_sequence(self) -> bool:

@@ -21,6 +21,7 @@ _ROUNDINGS: dict[str, tuple[str, Callable[[Any, AnyArray], AnyArray]]] = {
     "inverted_cdf": ("interpolated_inverted_cdf", lambda xp, k: xp.ceil(k)),
     "averaged_inverted_cdf": ("interpolated_inverted_cdf", lambda xp, k: (xp.ceil(k) + xp.floor(k + 1)) / 2),
     "closest_observation": ("interpolated_inverted_cdf", lambda xp, k: xp.round(k + 1) - 1),
+    "psn": ("linear", lambda xp, k: xp.floor(k + 0.5)),
 }
 METHODS = (*_PLOTTING_POSITIONS, *_ROUNDINGS)
 
@@ -30,8 +31,8 @@ def quantile(
 ) -> AnyArray:
     """A quantile of samples of `size` values, where `order_statistic(k)` gives each one's k-th smallest, from 0.
 
-    The methods are NumPy's; "linear" is type 7. Unlike NumPy's, the result is exact between equal neighbours and is
-    not NaN next to an infinity.
+    The methods are NumPy's and "psn"; "linear" is type 7. Unlike NumPy's, the result is exact between equal
+    neighbours and is not NaN next to an infinity.
     """
     xp = namespace(size, probability)
     rule, rounding = _ROUNDINGS.get(method, (method, lambda xp, k: k))
@@ -40,7 +41,9 @@ def quantile(
     # 40 * (1 - 0.95) / 2 is a hair above 1, and must not reach for the next value.
     nearest = xp.round(2 * position) / 2
     position = xp.where(abs(position - nearest) <= np.finfo(position.dtype).eps * size, nearest, position)
-    position = xp.clip(rounding(xp, position), 0, xp.maximum(size - 1, 0))
+    # PsN takes the nearest value, but interpolates the median.
+    position = xp.where((probability == 0.5) & (method == "psn"), position, rounding(xp, position))
+    position = xp.clip(position, 0, xp.maximum(size - 1, 0))
     low, high = order_statistic(xp.floor(position).astype(int)), order_statistic(xp.ceil(position).astype(int))
     xp = namespace(low, high, position)
     fraction, finite = (position - xp.floor(position)).astype(low.dtype), xp.isfinite(low) & xp.isfinite(high)

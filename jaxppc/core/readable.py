@@ -4,7 +4,7 @@ import abc
 import html
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +35,14 @@ class Readable(abc.ABC):
     @abc.abstractmethod
     def about(self) -> dict[str, str]:
         """What a reader needs to repeat it, by heading."""
+
+    @abc.abstractmethod
+    def to_frame(self) -> "pd.DataFrame":
+        """The numbers."""
+
+    def figures(self) -> dict[str, Any]:
+        """Numbers and tables beside `to_frame`, for a JSON file."""
+        return {}
 
     def __repr__(self) -> str:
         def wrapped(text: str, lead: str) -> str:

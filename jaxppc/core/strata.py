@@ -117,6 +117,12 @@ def stratify(data: Any, by: By) -> Strata:
     return Strata(codes, tuple(labels), columns, cuts, ordered=len(splits) == 1 and splits[0].ordered)
 
 
+def columns_of(by: By) -> list[str]:
+    """The columns that these strata read."""
+    factors = [] if by is None or isinstance(by, Strata) else by if isinstance(by, list | tuple) else [by]
+    return [name for factor in factors if isinstance(name := getattr(factor, "column", factor), str)]
+
+
 def nest(outer: Strata, inner: Strata) -> Strata:
     """Every inner stratum within every outer one."""
     labels = tuple(f"{first}, {second}" for first in outer.labels for second in inner.labels)

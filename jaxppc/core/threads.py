@@ -1,8 +1,9 @@
 """Host threads, which keep every core busy: NumPy and compiled JAX calls both release the interpreter lock."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,13 +15,18 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
-    """`function` of each item, in order. An error or an interrupt cancels the items not yet started."""
-    if min(workers, len(items)) <= 1:
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """`function` of each item, in order. Few items are taken ahead, and an error or an interrupt cancels those."""
+    if workers <= 1 or (isinstance(items, Sized) and len(items) <= 1):
         yield from map(function, items)
         return
-    executor = ThreadPoolExecutor(workers)
+    executor, pending = ThreadPoolExecutor(workers), deque[Future[Result]]()
     try:
-        yield from executor.map(function, items)
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         executor.shutdown(cancel_futures=True)

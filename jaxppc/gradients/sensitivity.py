@@ -57,6 +57,9 @@ class Sensitivity(Readable):
         }
         return pd.DataFrame({name: table.stack() for name, table in tables.items()}).reset_index()
 
+    def figures(self) -> dict[str, Any]:
+        return {"loss": self.loss, "parameters": self.parameters.reset_index()}
+
     def title(self) -> str:
         return f"Sensitivity of {len(self.discrepancies)} discrepancies to {len(self.parameters)} parameters"
 

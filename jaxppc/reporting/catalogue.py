@@ -11,10 +11,12 @@ from jaxppc.checks.event_result import EventResult
 from jaxppc.checks.findings import cell_name
 from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
+from jaxppc.checks.tables.discrepancies import NpdeResult
+from jaxppc.checks.tables.vpc import VpcResult
 from jaxppc.comparison.result import Comparison
 from jaxppc.gradients.recalibration import Recalibration
 from jaxppc.gradients.sensitivity import Sensitivity
-from jaxppc.reporting import event_panels, parameter_panels, style
+from jaxppc.reporting import event_panels, parameter_panels, style, table_panels
 from jaxppc.reporting.distributions import draw_distribution, draw_forest, forest_rows
 from jaxppc.reporting.envelopes import draw_row, row_of
 
@@ -26,6 +28,8 @@ class Panel(NamedTuple):
     draw: Callable[[Axes], None]
     scale: Any = None  # Panels with the same one, other than None, share a y axis.
     size: tuple[float, float] | None = None  # In inches, for a panel that needs the figure's whole width.
+    strips: tuple[Callable[[Axes], None], ...] = ()  # Low panels beneath it, on the same x axis.
+    allows_log: bool = False
 
 
 Kinds = dict[str, Callable[[], list[Panel]]]
@@ -34,13 +38,17 @@ Kinds = dict[str, Callable[[], list[Panel]]]
 
 def panels_of(result: Any, kind: str | None) -> list[Panel]:
     """Every panel of one kind of figure."""
-    kinds = _kinds(result)
+    if not (kinds := kinds_of(result)):
+        raise ValueError(
+            f"There is no plot of {type(result).__name__}. Pass the result of a check, or of compare, npde, "
+            "sensitivity, recalibrate or residuals."
+        )
     if kind is not None and kind not in kinds:
         raise ValueError(f"kind must be one of {list(kinds)}, but is {kind!r}.")
     return kinds[kind or next(iter(kinds))]()
 
 
-def _kinds(result: Any) -> Kinds:
+def kinds_of(result: Any) -> Kinds:
     match result:
         case Comparison():
             bands: Kinds = {"bands": partial(_band_panels, result, result.name)}
@@ -51,8 +59,15 @@ def _kinds(result: Any) -> Kinds:
             return others | bands if np.size(result.observed) == 1 else bands | others
         case EventResult():
             names = ("survival", "calibration", "discrepancy", "counts")
-            own: Kinds = {name: partial(_event_panels, result, name) for name in names}
+            shown = (name for name in names if name in result or name not in ("survival", "counts"))
+            own: Kinds = {name: partial(_event_panels, result, name) for name in shown}
             return own | _summary_kinds(result) | own
+        case VpcResult():
+            return {name: partial(_vpc_panels, result, name) for name in result} | {
+                "forest": _summary_kinds(result)["forest"]
+            }
+        case NpdeResult():
+            return {name: partial(_npde_panels, result, name) for name in ("npde", "npd")}
         case CheckResult():
             return _summary_kinds(result)
         case Sensitivity():
@@ -69,10 +84,7 @@ def _kinds(result: Any) -> Kinds:
             return {"overview": partial(_residual_overview, result)} | {
                 name: partial(_residual_panels, result, name) for name in columns
             }
-    raise ValueError(
-        f"There is no plot of {type(result).__name__}. Pass the result of a check, or of compare, sensitivity, "
-        "recalibrate or residuals."
-    )
+    return {}
 
 
 def _summary_kinds(result: CheckResult) -> Kinds:
@@ -99,6 +111,36 @@ def _residual_panels(result: Residuals, column: str) -> list[Panel]:
 
     deviance = partial(_call, parameter_panels.deviance, result, column)
     return [Panel(f"martingale by {column}", martingale), Panel(f"deviance by {column}", deviance)]
+
+
+def _vpc_panels(result: VpcResult, name: str) -> list[Panel]:
+    def binned(name: str, stratum: str, *index: int) -> Callable[[Axes], None]:
+        return lambda ax: table_panels.binned(ax, result, name, stratum, index)
+
+    strata = result.bins["stratum"].unique()
+    if name == "quantiles":
+        sides = [side for side in ("below", "above") if side in result]
+        return [
+            Panel(
+                x,
+                partial(_call, table_panels.percentiles, result, x),
+                strips=tuple(binned(side, x) for side in sides),
+                allows_log=True,
+            )
+            for x in strata
+        ]
+    if name == "shares":
+        labels = list(enumerate(result[name].axes[1].labels))
+        return [Panel(f"{x}, {label}", binned(name, x, k), name) for x in strata for k, label in labels]
+    return [Panel(x, binned(name, x), name) for x in strata]
+
+
+def _npde_panels(result: NpdeResult, name: str) -> list[Panel]:
+    return [
+        Panel("quantiles", partial(_call, table_panels.normal_quantiles, result, name)),
+        Panel("distribution", partial(_call, table_panels.histogram, result, name)),
+        *(Panel(x, partial(table_panels.trend, result=result, name=name, column=x), name) for x in ("x", "predicted")),
+    ]
 
 
 def _event_panels(result: EventResult, kind: str) -> list[Panel]:

@@ -45,14 +45,15 @@ def draw_row(ax: Axes, row: Comparison, centre: Any = None, tag: str = "") -> No
         ax.annotate(tag, (x[-1], row.observed[-1]), (5, 0), textcoords="offset points", va="center", size=style.SMALL)
 
 
-def draw_bands(ax: Axes, x: np.ndarray, row: Comparison, stepped: bool = False) -> None:
-    """Both bands and the replicates' median, as curves."""
-    pointwise, simultaneous = style.band_labels(row.level)
+def draw_bands(ax: Axes, x: np.ndarray, row: Comparison, stepped: bool = False, colours: Any = None) -> None:
+    """Both bands and the replicates' median, as curves. Bands in other `colours` stay out of the legend."""
+    pointwise, simultaneous = (None, None) if colours else style.band_labels(row.level)
+    inner, outer = colours or (style.POINTWISE, style.SIMULTANEOUS)
     step: Any = "post" if stepped else None
+    ax.fill_between(x, row.joint_lower, row.joint_upper, step=step, color=outer, lw=0, label=simultaneous, zorder=0.9)
     ax.fill_between(
-        x, row.joint_lower, row.joint_upper, step=step, color=style.SIMULTANEOUS, lw=0, label=simultaneous, zorder=0.9
+        x, row.lower, row.upper, step=step, color=inner, lw=0, label=pointwise, zorder=0.95 if colours else 1
     )
-    ax.fill_between(x, row.lower, row.upper, step=step, color=style.POINTWISE, lw=0, label=pointwise)
     drawstyle = "steps-post" if stepped else "default"
     ax.plot(x, row.median, drawstyle=drawstyle, color=style.MODEL, lw=1, ls="--", label="Median of replicates")
 
@@ -85,7 +86,16 @@ def draw_envelopes(ax: Axes, x: np.ndarray, row: Comparison, width: float, expec
 def mark_outside(ax: Axes, x: np.ndarray, y: np.ndarray, row: Comparison, size: float) -> None:
     """Highlight the observed values that leave the simultaneous band."""
     if (outside := row.joint_outside).any():
-        ax.plot(x[outside], y[outside], "D", ms=size, color=style.OUTSIDE, mew=0, label="Outside simultaneous band")
+        ax.plot(
+            x[outside],
+            y[outside],
+            "D",
+            ms=size,
+            color=style.OUTSIDE,
+            mew=0,
+            label="Outside simultaneous band",
+            zorder=4,
+        )
 
 
 def mark_undefined(ax: Axes, positions: np.ndarray) -> None:

@@ -2,9 +2,7 @@
 
 import base64
 import io
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,11 +11,13 @@ from matplotlib.figure import Figure
 from jaxppc.checks.event_result import EventResult
 from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
+from jaxppc.checks.tables.discrepancies import NpdeResult
+from jaxppc.checks.tables.vpc import VpcResult
 from jaxppc.comparison.result import FEW
 from jaxppc.core.readable import Readable
 from jaxppc.gradients.recalibration import Recalibration
 from jaxppc.gradients.sensitivity import Sensitivity
-from jaxppc.reporting.catalogue import panels_of
+from jaxppc.reporting.catalogue import kinds_of, panels_of
 from jaxppc.reporting.plots import draw_figure, target_of
 
 _PANELS_PER_FIGURE = 9
@@ -77,48 +77,50 @@ _SECTIONS: dict[type, list[tuple[str, str, list[str], str]]] = {
         ("Parameters", "", ["history"], "Parameters"),
         ("What remains", "", [], "Discrepancies that remain"),
     ],
+    NpdeResult: [
+        (
+            "NPDE",
+            "Lines are the 5th, 50th and 95th percentiles in bins, each in the range that chance gives it.",
+            ["npde"],
+            "Tests",
+        ),
+        ("NPD", "Without decorrelation, trends are easier to read, but the ranges are too narrow.", ["npd"], ""),
+    ],
     Residuals: [("Residuals", "", ["overview"], "Largest residuals")],
 }
 
 
-def report(result: Readable | Sequence[Readable], path: str | os.PathLike[str]) -> Path:
-    """Write a result, or a list of them, as one HTML file that needs no network, and return its path."""
-    results = list(result) if isinstance(result, list | tuple) and result else [result]
-    checks = [check for check in results if isinstance(check, Readable)]
-    if len(checks) < len(results):
-        raise ValueError(
-            f"report takes results, such as those of check and sensitivity, not {type(results[-1]).__name__}."
-        )
-    path = Path(path)
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"Cannot write the report to '{path}'. Give a file name in a folder that exists.")
+def page(results: Sequence[Readable], log: str) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    page = templates.get_template("page.html").render(
-        checks=[(check, _sections(check)) for check in checks],
-        has_checks=any(isinstance(check, CheckResult) for check in checks),
-        has_events=any(isinstance(check, EventResult) for check in checks),
+    return templates.get_template("page.html").render(
+        checks=[(result, _sections(result, log)) for result in results],
+        has_checks=any(isinstance(result, CheckResult) for result in results),
+        has_events=any(isinstance(result, EventResult) for result in results),
     )
-    path.write_text(page, encoding="utf-8")
-    return path
 
 
-def _sections(result: Readable) -> list[tuple[str, str, list[str], Any]]:
-    tables = result.tables()
+def _sections(result: Readable, log: str) -> list[tuple[str, str, list[str], Any]]:
+    tables, kinds = result.tables(), kinds_of(result)
     if type(result) in _SECTIONS:
-        shown = (x for x in _SECTIONS[type(result)] if x[2] != ["at_risk"] or getattr(result, "at_risk_column", None))
-        return [(title, text, _figures(result, kinds), tables.get(table)) for title, text, kinds, table in shown]
-    if not isinstance(result, CheckResult):
-        return [(heading, "", [], table) for heading, table in tables.items()]
-    sections = [
-        (heading, "", _figures(result, [name]), table)
-        for name, (heading, table) in zip(result, tables.items(), strict=True)
+        sections = [
+            (title, text, [x for x in wanted if x in kinds], table)
+            for title, text, wanted, table in _SECTIONS[type(result)]
+        ]
+    elif isinstance(result, CheckResult):
+        glance = [] if isinstance(result, VpcResult) else [("At a glance", "", ["forest"], "")]
+        sections = glance + [(heading, "", [name], heading) for name, heading in zip(result, tables, strict=True)]
+    else:
+        sections = [(heading, "", [], heading) for heading in tables]
+    return [
+        (title, text, _figures(result, kinds, log), tables.get(table))
+        for title, text, kinds, table in sections
+        if kinds or table in tables
     ]
-    return [("At a glance", "", _figures(result, ["forest"]), None), *sections]
 
 
-def _figures(result: Readable, kinds: list[str]) -> list[str]:
+def _figures(result: Readable, kinds: list[str], log: str) -> list[str]:
     """Base64 SVG. As images, figures can run no script and cannot restyle the page."""
     images = []
     for kind in kinds:
@@ -126,8 +128,8 @@ def _figures(result: Readable, kinds: list[str]) -> list[str]:
         per_figure = 1 if panels[0].size else _PANELS_PER_FIGURE
         for start in range(0, len(panels), per_figure):
             svg = io.BytesIO()
-            draw_figure(panels[start : start + per_figure], Figure, target_of(result)).savefig(
-                svg, format="svg", metadata={"Date": None}
+            draw_figure(panels[start : start + per_figure], Figure, target_of(result), log).savefig(
+                svg, format="svg", dpi=150, metadata={"Date": None}
             )
             images.append(base64.b64encode(svg.getvalue()).decode())
     return images

@@ -17,7 +17,6 @@ from jaxppc.reporting import style
 
 MOST_PARAMETERS = 25
 _MOST_CELLS = 60
-_MOST_VECTOR_POINTS = 2000
 
 
 def tornado(ax: Axes, result: Sensitivity) -> None:
@@ -82,7 +81,7 @@ def deviance(ax: Axes, result: Residuals, column: str) -> None:
     """Each subject's residual against their time or a covariate."""
     x, event = result.trial.finite_numbers(column), result.trial["event"]
     for chosen, colour, label in ((event, style.OBSERVED, "Event"), (~event, style.POINTWISE, "Censored")):
-        _scatter(ax, x[chosen], result.deviance[chosen], colour, label)
+        style.scatter(ax, x[chosen], result.deviance[chosen], colour, label)
     ax.axhline(0, color=style.MODEL, lw=1, ls="--")
     name = result.time_name if column == "time" else column
     style.finish(ax, f"Deviance by {name}", name, "Deviance residual")
@@ -122,7 +121,3 @@ def over_time(ax: Axes, result: Residuals) -> None:
     ax.axhline(0, color=style.MODEL, lw=1, ls="--", label="Expected")
     ax.plot(times, observed - expected, color=style.OBSERVED, lw=1.3, label="Observed")
     style.finish(ax, f"Martingale by {result.time_name}", result.time_name, "Events minus expected, so far")
-
-
-def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str) -> None:
-    ax.plot(x, y, "o", ms=2.5, mew=0, alpha=0.7, color=colour, label=label, rasterized=len(x) > _MOST_VECTOR_POINTS)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -13,11 +14,14 @@ from jaxppc.comparison.result import Comparison
 from jaxppc.core.readable import Readable
 from jaxppc.reporting import style
 from jaxppc.reporting.catalogue import Panel, panels_of
+from jaxppc.reporting.export import require_axes
 
 MAX_PANELS = 60
 
 
-def plot(result: Readable | Comparison, kind: str | None = None, *, panels: Any = None, ax: Any = None) -> Figure:
+def plot(
+    result: Readable | Comparison, kind: str | None = None, *, panels: Any = None, ax: Any = None, log: str = ""
+) -> Figure:
     """Draw a result, and return the matplotlib figure.
 
     Args:
@@ -27,21 +31,23 @@ def plot(result: Readable | Comparison, kind: str | None = None, *, panels: Any 
             `sensitivity`: "tornado" or "heatmap". For `residuals`: "overview", "time" or any numeric column.
         panels: the title of one panel, or a list of them; horizons for "discrepancy". By default, all.
         ax: an Axes for each panel. A single Axes gets the first panel.
+        log: "x", "y" or "xy", for logarithmic axes in the percentiles of a `vpc`.
     """
+    require_axes(log)
     chosen = _choose(panels_of(result, kind), panels)
     if ax is None:
         import matplotlib.pyplot as plt
 
         if len(chosen) > MAX_PANELS:
             raise ValueError(f"This figure would have {len(chosen)} panels. Choose at most {MAX_PANELS} with panels=.")
-        return draw_figure(chosen, plt.figure, target_of(result))
+        return draw_figure(chosen, plt.figure, target_of(result), log)
     axes = np.ravel(ax)
     if len(axes) < len(chosen) and (panels is not None or len(axes) > 1):
         raise ValueError(
             f"ax holds {len(axes)} Axes for {len(chosen)} panels. Pass more, or choose fewer with panels=."
         )
     for target, panel in zip(axes, chosen, strict=False):
-        panel.draw(target)
+        _draw(panel, target, log)
     above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 2.4, "borderpad": 0, "ncols": 2}
     axes[0].legend(
         *_legend_entries(axes[: len(chosen)]),
@@ -59,22 +65,24 @@ def plot(result: Readable | Comparison, kind: str | None = None, *, panels: Any 
 
 def target_of(result: Readable | Comparison) -> str | None:
     """Whether the check is conditional or for the population, in a few words."""
-    return f"Target: {result.settings.target.split()[0].rstrip(':')}" if isinstance(result, CheckResult) else None
+    target = result.settings.target if isinstance(result, CheckResult) else ""
+    return f"Target: {target.split()[0].rstrip(':')}" if target else None
 
 
-def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], title: str | None) -> Figure:
+def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], title: str | None, log: str = "") -> Figure:
     """A grid of panels under one legend."""
     sizes = [panel.size for panel in panels if panel.size]
     columns = 1 if sizes else len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
     rows = math.ceil(len(panels) / columns)
     size = (6.2, 4.4) if len(panels) == 1 else (3.6 * columns, 3.1 * rows + 0.5)
+    strips = max(len(panel.strips) for panel in panels)
+    size = (size[0], size[1] + 1.1 * strips * rows)
     size = (sizes[0][0], sum(height for _, height in sizes)) if sizes else size
     figure = new_figure(figsize=size, layout=ConstrainedLayoutEngine(hspace=0.08 / rows, h_pad=0.08))
     grid = figure.add_gridspec(rows, columns, height_ratios=[height for _, height in sizes] or None)
-    axes = [figure.add_subplot(grid[position]) for position in range(len(panels))]
+    axes = [_add_panel(figure, grid[position], panel, log) for position, panel in enumerate(panels)]
     labelled = ""
-    for position, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
-        panel.draw(ax)
+    for position, ax in enumerate(axes):
         if position % columns and ax.get_ylabel() == labelled:
             ax.set_ylabel("")
         labelled = ax.get_ylabel() or labelled
@@ -98,6 +106,28 @@ def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], titl
         frameon=False,
     )
     return figure
+
+
+def _add_panel(figure: Figure, place: Any, panel: Panel, log: str) -> Axes:
+    if not panel.strips:
+        return _draw(panel, figure.add_subplot(place), log)
+    main, *lower = place.subgridspec(
+        1 + len(panel.strips), 1, height_ratios=[3, *[1] * len(panel.strips)], hspace=0
+    ).subplots(sharex=True)
+    _draw(panel, main, log)
+    for ax, draw in zip(lower, panel.strips, strict=True):
+        draw(ax)
+        ax.set_title("", loc="left")
+    for ax in (main, *lower[:-1]):
+        ax.set_xlabel("")
+    return main
+
+
+def _draw(panel: Panel, ax: Axes, log: str) -> Axes:
+    for axis in log if panel.allows_log else "":
+        getattr(ax, f"set_{axis}scale")("log")
+    panel.draw(ax)
+    return ax
 
 
 def _choose(available: list[Panel], wanted: Any) -> list[Panel]:

@@ -40,6 +40,23 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
+def scatter(ax: Axes, x: Any, y: Any, colour: str, label: str | None, faint: bool = False) -> None:
+    """Many points are drawn as pixels, which keeps a report small, and fainter."""
+    alpha = min(0.35, 12 / np.sqrt(len(x) + 1)) if faint else 0.7
+    ax.plot(
+        x,
+        y,
+        "o",
+        ms=2.5,
+        mew=0,
+        alpha=max(alpha, 0.03),
+        color=colour,
+        label=label,
+        rasterized=len(x) > 1000,
+        zorder=1.5,
+    )
+
+
 def name_categories(ax: Axes, labels: Sequence[Any]) -> None:
     """Label the positions 0, 1, ... along x, slanted if they would collide."""
     text = [plain(label) for label in labels]

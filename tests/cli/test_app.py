@@ -15,6 +15,11 @@ def test_the_demo_finds_its_planted_flaw(tmp_path):
     assert run.exit_code == 0
     assert "Examine the exposure effect" in " ".join(run.output.split())
     assert "Examine the exposure effect" in (tmp_path / "demo.html").read_text(encoding="utf-8")
+    again = CliRunner().invoke(app, ["check", str(tmp_path / "jaxppc-demo.toml"), "-o", str(tmp_path / "again.csv")])
+    assert again.output.split("Wrote")[0] in run.output
+    (tmp_path / "jaxppc-demo.toml").write_text("mine")
+    assert "not written" in CliRunner().invoke(app, ["demo", "-o", str(tmp_path / "again.csv")]).output
+    assert (tmp_path / "jaxppc-demo.toml").read_text() == "mine"
 
 
 def test_the_command_line_loads_without_jax():

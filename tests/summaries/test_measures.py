@@ -85,7 +85,10 @@ def test_contrasts(mean):
     )
 
 
-@given(st.sampled_from(METHODS), st.lists(st.floats(-9, 9), min_size=1, max_size=17))
+@given(
+    st.sampled_from([method for method in METHODS if method != "psn"]),
+    st.lists(st.floats(-9, 9), min_size=1, max_size=17),
+)
 def test_every_quantile_method_agrees_with_numpy(method, values):
     probabilities = [0, 1 / 16, 0.25, 0.3141, 0.5, 0.625, 0.9372, 1]
     for size in range(1, len(values) + 1):

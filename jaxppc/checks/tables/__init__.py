@@ -1,0 +1,1 @@
+"""Checks of what another program has simulated or predicted."""

@@ -1,0 +1,218 @@
+"""The visual predictive check."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxppc.checks.findings import Wording
+from jaxppc.checks.result import CheckResult
+from jaxppc.checks.tables import outcomes
+from jaxppc.checks.tables.measurements import Correction, Measurements
+from jaxppc.checks.tables.shared import collected, few_replicates, mixed_compartments, strata_of, table_settings
+from jaxppc.comparison.compare import Replicated, compare_all, require_rules
+from jaxppc.comparison.joint import JointRule
+from jaxppc.comparison.result import FEW
+from jaxppc.core.bins import Binning, by_value, in_ranges, stated_edges
+from jaxppc.core.groups import Groups
+from jaxppc.core.protocols import Axis
+from jaxppc.core.readable import listed
+from jaxppc.core.strata import By, Strata, columns_of
+from jaxppc.io import records
+from jaxppc.io.alignment import Alignment, Name
+from jaxppc.summaries.measures import Quantiles
+
+_TITLES = {
+    "quantiles": "Percentiles", "below": "Share below the limit", "above": "Share above the limit",
+    "shares": "Share in each category", "mean": "Mean", "sd": "SD",
+}  # fmt: skip
+_RULES = {"linear": "type 7", "weibull": "type 6", "psn": "PsN's rule"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VpcResult(CheckResult):
+    """A `CheckResult` whose summaries have a first axis of cells: the bins of one stratum after another.
+
+    A continuous outcome has "quantiles" and, with limits, "below" and "above". A categorical one has "shares", and a
+    count "mean", "sd" and "shares".
+
+    Attributes:
+        bins: a row for each cell: `stratum`, `bin` (from 1), `interval`, the median `x`, `x_mean`, `low`, `high`, `n`.
+        observations: a row for each, with its `stratum`, `bin`, `x` and `y`, which is after any correction. Beyond a
+            limit, `y` is infinite.
+    """
+
+    bins: pd.DataFrame
+    observations: pd.DataFrame
+    x_name: str
+    y_name: str
+    limits: tuple[float, ...]  # Those that can be drawn as one line.
+
+    def title(self) -> str:
+        sizes = f"{len(self.observations):,} observations of {self.settings.subjects:,} subjects"
+        return f"Visual predictive check of {self.y_name}: {sizes}"
+
+    def wording(self, name: str) -> Wording:
+        return Wording(_TITLES[name])
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {_TITLES[name]: self[name].table().drop(columns=["bin", "lower tail", "upper tail"]) for name in self}
+
+    def cautions(self) -> list[str]:
+        cautions, cells = list(self.design_cautions), np.array(next(iter(self.values())).axes[0].labels)
+        if (is_sparse := self.bins["n"] < FEW).any():
+            cautions.append(f"Bins of fewer than {FEW} observations resolve little: {listed(list(cells[is_sparse]))}.")
+        if "quantiles" in self and (undefined := np.isnan(self["quantiles"].observed).sum()):
+            cautions.append(f"{undefined} observed percentiles touch a value beyond a limit, and so are undefined.")
+        return cautions
+
+
+def vpc(
+    obs: Any,
+    sim: Any,
+    x: Name = "TIME",
+    y: Name = "DV",
+    id: Name = "ID",
+    replicate: str | None = None,
+    bins: Any = None,
+    by: By = None,
+    pred: str | None = None,
+    lloq: float | str | None = None,
+    *,
+    uloq: float | str | None = None,
+    censored: str | Literal[False] | None = None,
+    kind: Literal["continuous", "categorical", "count"] = "continuous",
+    quantiles: Any = (0.05, 0.5, 0.95),
+    method: str = "linear",
+    binning: Binning = "count",
+    log: bool = False,
+    lower_bound: float = 0.0,
+    variability: bool = False,
+    where: Any = None,
+    level: float = 0.95,
+    joint: JointRule = "rank",
+) -> VpcResult:
+    """Compare observed percentiles, in bins of `x`, with those of replicates that another program has simulated.
+
+    Args:
+        obs, sim: data frames or paths. A file is read a block at a time. Dose and MDV rows are left out, and counted.
+        x, y, id: columns, in any letter case. Give a pair if the tables name one differently.
+        replicate: the column that numbers the replicates. By default REP, IREP or sim.id, or else they are inferred.
+        bins: edges; a count; a column of nominal times; or a dict of these by stratum. By default, clusters of `x`.
+        binning: for a count of bins: equal "count" (or "ntile", by ranks), equal "width", or optimal "clusters".
+        by: the strata, as in `stratify`, from the observed table.
+        pred: the column of population predictions. It turns prediction correction on.
+        log, lower_bound, variability: whether `y` and `pred` are logs; the bound of a linear correction; and whether to
+            correct for variability too.
+        lloq, uloq: quantification limits: numbers, or columns of the observed table.
+        censored: an observed column that is 1 below the limit, and -1 above it.
+        quantiles, method: the probabilities, and NumPy's name of the rule, or "psn".
+        where: the values to keep, such as `{"DVID": 1}`.
+        level, joint: as in `compare`.
+    """
+    require_rules(level, joint)
+    summary = Quantiles("y", quantiles, method)
+    _require_compatible(kind, pred, (lloq, uloq), log, lower_bound, variability)
+    alignment = Alignment(obs, sim, x, y, id, replicate, where, columns_of(by))
+    rows = alignment.observed
+    cell, table = _cells(alignment, strata_of(rows.present, len(rows), by), bins, binning)
+    names = tuple(table["interval"] if by is None else table["stratum"] + ", " + table["interval"])
+    cells = Groups.of(Strata(cell, names, (), {}, ordered=False))
+
+    correction, limits, details = None, {}, {}
+    if kind == "continuous":
+        measured = Measurements.of(rows, alignment.y, lloq, uloq, censored)
+        correction = Correction.of(alignment, cells, cell, pred, log, lower_bound, variability) if pred else None
+        outcome, limits = outcomes.continuous(measured, cells, summary, correction), measured.limits
+        details = {
+            "Percentiles": _RULES.get(method, method),
+            "Correction": correction.description if correction else "",
+        }
+        details["Limits"] = ", ".join(f"{name} {x}" for name, x in (("lower", lloq), ("upper", uloq)) if x is not None)
+    else:
+        outcome = (outcomes.counts if kind == "count" else outcomes.categorical)(rows, alignment.y, cells)
+    stream = alignment.map(lambda values: outcome.summarise(values.T), outcome.read)
+    parts = collected(stream, lambda part: next(iter(part.values())).shape[-1])
+    axis = Axis("bin", names, fields=tuple((name, tuple(table[name])) for name in ("stratum", "bin", "interval", "x")))
+    summaries = {
+        name: _replicated(observed[..., 0], [part[name] for part in parts], (axis, *outcome.axes.get(name, ())), cells)
+        for name, observed in outcome.summarise(outcome.values[:, None]).items()
+    }
+    comparisons, joint_tail = compare_all(summaries, level, joint)
+    replicates = next(iter(comparisons.values())).replicates
+    cautions = [*few_replicates(replicates, level), *mixed_compartments(alignment, by), *_hidden(alignment, limits)]
+    observations = table.loc[cell, ["stratum", "bin"]].reset_index(drop=True)
+    observations = observations.assign(
+        x=rows.numbers(alignment.x), y=correction(outcome.values) if correction else outcome.values
+    )
+    return VpcResult(
+        comparisons,
+        float(joint_tail),
+        table_settings(alignment, replicates, level, joint, details),
+        tuple(cautions),
+        None,
+        table,
+        observations,
+        x_name=alignment.x,
+        y_name=f"prediction-corrected {alignment.y}" if correction else alignment.y,
+        limits=tuple(x[0] for x in limits.values() if correction is None and np.all(x == x[0])),
+    )
+
+
+def _require_compatible(
+    kind: str, pred: str | None, limits: tuple, log: bool, lower_bound: float, variability: bool
+) -> None:
+    if kind not in ("continuous", "categorical", "count"):
+        raise ValueError(f"kind must be 'continuous', 'categorical' or 'count', but is {kind!r}.")
+    if kind != "continuous" and (pred is not None or any(limit is not None for limit in limits)):
+        raise ValueError(f"pred, lloq and uloq are for a continuous outcome, but kind is {kind!r}.")
+    if pred is None and (log or lower_bound or variability):
+        raise ValueError("log, lower_bound and variability belong to prediction correction. Turn it on with pred=.")
+    if log and lower_bound:
+        raise ValueError("lower_bound belongs to the linear correction, so it cannot go with log=True.")
+
+
+def _cells(alignment: Alignment, strata: Strata, bins: Any, binning: Binning) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each observation's cell, and a row for each cell."""
+    if isinstance(bins, Mapping) and set(bins) != set(strata.labels):
+        raise ValueError(f"bins must have an entry for each stratum, {list(strata.labels)}, but has {list(bins)}.")
+    groups, cell, tables = Groups.of(strata), np.empty(len(alignment.observed), int), list[pd.DataFrame]()
+    for label, slots in zip(strata.labels, groups.slices(), strict=True):
+        rows, own = alignment.observed.take(groups.subjects[slots]), bins[label] if isinstance(bins, Mapping) else bins
+        x = rows.numbers(alignment.x)
+        if (edges := stated_edges(own)) is not None:
+            problem = f"lies outside the bin edges, {edges[0]:g} to {edges[-1]:g}"
+            rows.require(
+                (x >= edges[0]) & (x <= edges[-1]),
+                alignment.x,
+                problem,
+                f"Widen them to cover {x.min():g} to {x.max():g}.",
+            )
+        found = by_value(x, np.asarray(rows.present(own)), own) if isinstance(own, str) else in_ranges(x, own, binning)
+        cell[groups.subjects[slots]] = sum(map(len, tables)) + found.codes
+        places = pd.Series(x).groupby(found.codes).agg(x="median", x_mean="mean", n="size")
+        labels = pd.DataFrame({"stratum": label, "bin": places.index + 1, "interval": found.labels})
+        tables.append(labels.join(places).assign(low=found.low, high=found.high))
+    return cell, pd.concat(tables, ignore_index=True)
+
+
+def _replicated(observed: np.ndarray, parts: list[np.ndarray], axes: tuple[Axis, ...], cells: Groups) -> Replicated:
+    simulated = np.concatenate(parts, axis=-1)
+    if axes[-1].labels[-1] == outcomes.OTHER and axes[-1].name == "category" and not simulated[:, -1].any():
+        observed, simulated = observed[:, :-1], simulated[:, :-1]
+        axes = (axes[0], axes[1]._replace(labels=axes[1].labels[:-1]))
+    return Replicated(observed, observed, np.moveaxis(simulated, -1, 0), axes, cells.sizes)
+
+
+def _hidden(alignment: Alignment, limits: dict[str, np.ndarray]) -> list[str]:
+    """Values below a limit are often set aside with MDV 1, or left empty."""
+    reasons = alignment.reasons
+    unmeasured = reasons[records.MISSING] | (reasons.get(records.MDV, False) & (records.DOSE in reasons))
+    count = np.sum(unmeasured & ~reasons.get(records.DOSE, np.False_) & ~reasons.get(records.EXCLUDED, np.False_))
+    text = (
+        f"{count:,} rows with MDV 1 or no value are left out. If they were below the limit, the observed share below "
+        "it is too low: give them MDV 0 and a value below the limit, and simulate them too."
+    )
+    return [text] * bool(count and "below" in limits)

@@ -1,0 +1,1 @@
+"""Tables from other programs, and files for them."""

@@ -1,0 +1,35 @@
+import itertools
+
+import hypothesis
+import hypothesis.strategies as st
+import numpy as np
+
+from jaxppc.core.bins import in_ranges
+
+VALUES = st.lists(st.integers(0, 40), min_size=1, max_size=12).map(lambda x: np.array(x) / 4)
+
+
+def squares(x, codes):
+    return sum(np.var(x[codes == code]) * np.sum(codes == code) for code in set(codes))
+
+
+@hypothesis.given(VALUES, st.integers(1, 4))
+def test_clusters_are_the_best_of_all_divisions(x, count):
+    values = np.unique(x)
+    cuts = itertools.combinations(values[1:], min(count, len(values)) - 1)
+    best = min(squares(x, np.searchsorted(cut, x, side="right")) for cut in cuts)
+    assert squares(x, in_ranges(x, count, "clusters").codes) <= best + 1e-9
+
+
+@hypothesis.given(VALUES, st.sampled_from([None, 1, 3, 20]), st.sampled_from(["count", "ntile", "width", "clusters"]))
+def test_no_bin_is_empty_and_ties_stay_together(x, count, binning):
+    bins = in_ranges(x, count, binning)
+    assert np.bincount(bins.codes).all() and len(set(bins.labels)) == bins.codes.max() + 1 <= (count or 1)
+    assert len(set(zip(x, bins.codes, strict=True))) == len(set(x))
+    assert np.all((bins.low[bins.codes] <= x) & (x <= bins.high[bins.codes]))
+
+
+def test_the_default_finds_nominal_times_and_leaves_no_straggler_alone():
+    nominal = np.tile([0.5, 1, 2, 4, 8, 24], 40)
+    x = np.append(nominal * np.random.default_rng(0).lognormal(0, 0.05, nominal.size), 70)
+    assert in_ranges(x, None, "count").codes.tolist() == [*range(6)] * 40 + [5]
