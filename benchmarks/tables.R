@@ -5,7 +5,7 @@ edges <- c(0, 0.75, 1.5, 3, 6, 10, 18, 40)
 if (arguments[1] == "events") {
   obs <- read.csv(arguments[2])
   sim <- read.csv(arguments[3])
-  seconds <- system.time(result <- vpc_tte(sim, obs, ci = c(0.025, 0.975), vpcdb = TRUE))[["elapsed"]]
+  seconds <- system.time(result <- vpc_tte(sim, obs, ci = c(0.05, 0.95), vpcdb = TRUE))[["elapsed"]]
   table <- result$sim_km[, c("bin_max", "qmin", "qmed", "qmax")]
 } else {
   obs <- read_table_nm(arguments[2])

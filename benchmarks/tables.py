@@ -142,7 +142,7 @@ def events_case(subjects: int, replicates: int, with_r: bool, rounds: int) -> di
     obs, sim = events(1).drop(columns="sim"), events(replicates)
 
     def ours() -> ppc.EventResult:
-        return ppc.vpc_events(obs, sim, replicate="sim", times=np.arange(1, 101))
+        return ppc.vpc_events(obs, sim, replicate="sim", times=np.arange(1, 101), level=0.9)
 
     bands, warm = ours()["survival"].to_frame().set_index("time"), median_time(ours, rounds)
     row = {"Warm": f"{1e3 * warm:.0f} ms", "Per row": f"{1e9 * warm / len(sim):.0f} ns", "R vpc_tte": NOT_RUN}

@@ -49,14 +49,13 @@ def in_ranges(x: np.ndarray, bins: Any, binning: Binning) -> Bins:
 
 
 def by_value(x: np.ndarray, nominal: np.ndarray, name: str) -> Bins:
-    """A bin for each nominal value, in order: that of their mean x, if they are text."""
+    """A bin for each nominal value, in the order of their median x."""
     import pandas as pd
 
-    codes, labels = pd.factorize(nominal, sort=nominal.dtype != object)
+    codes, labels = pd.factorize(nominal)
     if len(labels) > MAX_BINS:
         raise ValueError(f"Column {name!r} has {len(labels):,} values, above the limit of {MAX_BINS:,} bins.")
-    spans = pd.Series(x).groupby(codes).agg(["mean", "min", "max"])
-    spans = spans.sort_values("mean", kind="stable") if nominal.dtype == object else spans
+    spans = pd.Series(x).groupby(codes).agg(["median", "min", "max"]).sort_values("median", kind="stable")
     text = [f"{name}={label:g}" if isinstance(label, float) else f"{name}={label}" for label in labels[spans.index]]
     return Bins(np.argsort(spans.index)[codes], spans["min"].to_numpy(), spans["max"].to_numpy(), text)
 

@@ -47,7 +47,6 @@ def binned(ax: Axes, result: VpcResult, name: str, stratum: str, index: tuple[in
 
 def _curve(ax: Axes, result: VpcResult, name: str, stratum: str, index: tuple[int, ...], colours: Any) -> Any:
     cells = np.flatnonzero(result.bins["stratum"] == stratum)
-    cells = cells[np.argsort(result.bins["x"].to_numpy()[cells])]
     row, x = result[name].select((cells, *index)), result.bins["x"].to_numpy()[cells]
     if len(x) == 1:  # A band needs a width.
         reach = 0.05 * (np.ptp(result.observations["x"]) or 1)
