@@ -17,8 +17,8 @@ from .checks.tables.discrepancies import npc as npc
 from .checks.tables.discrepancies import npde as npde
 from .checks.tables.events import vpc_events as vpc_events
 from .checks.tables.predictions import check_predictions as check_predictions
-from .checks.tables.vpc import VpcResult as VpcResult
 from .checks.tables.vpc import vpc as vpc
+from .checks.tables.vpc_result import VpcResult as VpcResult
 from .comparison.compare import compare as compare
 from .comparison.result import Comparison as Comparison
 from .core.conversion import as_trial as as_trial

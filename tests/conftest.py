@@ -9,6 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+# The tests spend their time compiling, and most of that optimising. Set XLA_FLAGS, even to nothing, to optimise.
+_QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * (
+    jax.__version_info__ < (0, 11)
+)
+os.environ.setdefault("XLA_FLAGS", _QUICK)
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

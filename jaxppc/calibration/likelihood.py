@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxppc.core.arrays import AnyArray, is_traced, namespace
@@ -31,7 +32,10 @@ def log_likelihood(
     [-2. -3.]
     """
     hazard, trial, visits = prepared(for_target(require_hazard(hazard), effects), as_trial(data), time, event, visits)
-    return contributions(hazard, trial, visits)[0]
+    terms = contributions(hazard, trial, visits)[0]
+    remedy = "The hazard must not be negative at their event."
+    require_rows(terms == terms, terms, "The log-likelihood", "is undefined for a subject", remedy)
+    return terms
 
 
 def prepared(hazard: Hazard, trial: Trial, time: str, event: str, visits: Any) -> tuple[Hazard, Trial, Any]:
@@ -63,11 +67,14 @@ def contributions(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> tupl
 def _with_rate(hazard: Hazard, trial: Trial, time: Array) -> tuple[Array, Array]:
     if not hazard.may_call_solver:
         return jax.jvp(lambda t: evaluate(hazard, trial, t[:, None])[:, 0], (time,), (jnp.ones_like(time),))
-    # A solver allows no forward mode, and no derivative of a derivative. Look back only: H may end at this time.
-    step = jnp.finfo(time.dtype).eps ** (1 / 3)
-    early, late, now = evaluate(hazard, trial, time[:, None] * jnp.array([1 - 2 * step, 1 - step, 1])).T
-    rate = (3 * (now - late) - (late - early)) / (2 * step * jnp.where(time > 0, time, 1))
-    return now, rate
+    # A solver allows no forward mode, and no derivative of a derivative. Differences must not span a jump.
+    knots = lax.stop_gradient(trial.map_subjects(hazard.jumps))
+    is_before = knots < time[:, None] * (1 - 1e-6)
+    start, stop = jnp.where(is_before, knots, 0).max(axis=1), jnp.where(is_before, jnp.inf, knots).min(axis=1)
+    step = jnp.minimum(jnp.finfo(time.dtype).eps ** (1 / 3) * time, (stop - start) / 4)
+    step = jnp.where(time - 2 * step >= start, -step, step)
+    now, near, far = evaluate(hazard, trial, time[:, None] + step[:, None] * jnp.arange(3)).T
+    return now, (3 * (near - now) - (far - near)) / (2 * jnp.where(step == 0, 1, step))
 
 
 def deviance(cumulative: AnyArray, event: AnyArray) -> AnyArray:

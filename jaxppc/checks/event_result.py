@@ -198,7 +198,8 @@ class EventResult(CheckResult):
         # Under independent censoring the replicates' estimate is centred on the prediction.
         bias = np.abs(risk.mean - self.predicted_risk)
         noise = np.maximum(risk.sd * (0.5 + 4 / np.sqrt(risk.replicates)), 0.01)
-        if (is_biased := ((bias > noise) & (risk.defined == risk.replicates)).any(axis=1)).any():
+        is_biased = ((bias > noise) & (risk.defined == risk.replicates)).any(axis=1)
+        if is_biased.any() and not self.settings.refits:
             cautions.append(
                 f"In {listed([f'“{self.labels[k]}”' for k in np.flatnonzero(is_biased)])}, D is not centred on zero "
                 "even under the model, as happens when censoring is related to risk. Judge D by its band."

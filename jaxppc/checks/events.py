@@ -86,6 +86,8 @@ def check_events(
         level, joint: as in `compare`.
     """
     require_settings(replicates, level, joint)
+    if refit not in (None, True, False):
+        raise ValueError(f"refit must be True, False or None, but is {refit!r}.")
     fitted = hazard if isinstance(hazard, Fit) else None
     trial, event = _with_event_flag(as_trial(data), event, censored)
     model, time, event, effects = unpack(hazard, time, event, effects)

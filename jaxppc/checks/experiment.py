@@ -37,8 +37,7 @@ class Experiment(Job):
     @staticmethod
     def of(model: Chain, trial: Trial, summaries: Mapping[str, Any], *, is_check: bool) -> "Experiment":
         """Join a prepared model to a trial, and prepare the summaries."""
-        if not isinstance(summaries, Mapping) or not summaries:
-            raise ValueError("summaries must be a dict from names to summaries, such as {'km': KaplanMeier(times)}.")
+        require_summaries(summaries)
         prepared = tuple(as_summary(summary).prepare(trial) for summary in summaries.values())
         incomplete = tuple(name for name in trial if _may_be_missing(trial, name))
         return Experiment(model, trial, prepared, tuple(summaries), incomplete, is_check)
@@ -137,6 +136,11 @@ class Experiment(Job):
                 f"{sorted(written)}, so the observed trial would be compared with itself. "
                 "Add a step that simulates that outcome, or rename the columns to match."
             )
+
+
+def require_summaries(summaries: Any) -> None:
+    if not isinstance(summaries, Mapping) or not summaries:
+        raise ValueError("summaries must be a dict from names to summaries, such as {'km': KaplanMeier(times)}.")
 
 
 def _may_be_missing(trial: Trial, name: str) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxppc.calibration.estimation import Likelihood, Maximum, maximise
 from jaxppc.calibration.likelihood import prepared
+from jaxppc.checks.event_times import recording_times
 from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show, show_range
 from jaxppc.core.conversion import as_trial
@@ -30,6 +31,7 @@ class Fit(Readable):
     time: str
     event: str
     outcome: np.ndarray  # [2, subject], in order of time, to recognise the data by.
+    covariates: dict[str, float]  # The sum of each, likewise.
 
     @property
     def hazard(self) -> Hazard:
@@ -82,7 +84,8 @@ class Fit(Readable):
         return [f"The log-likelihood is {self.log_likelihood:.3f}, and AIC {self.aic:.2f}."]
 
     def cautions(self) -> list[str]:
-        return self.parameters.cautions()
+        is_exact = self.maximum.likelihood.visits is None
+        return self.parameters.cautions() + coarse_times(self.outcome[0], self.outcome[1] == 1) * is_exact
 
     def tables(self) -> dict[str, pd.DataFrame]:
         text = self.to_frame().reset_index().map(show)
@@ -94,9 +97,12 @@ class Fit(Readable):
         return {"Model": self.hazard.describe(), **effects, "Versions": versions()}
 
     def is_of(self, trial: Trial) -> bool:
-        """Whether the trial has the outcomes that this was fitted to, in any order."""
-        outcome = _sorted_outcome(trial)
-        return outcome.shape == self.outcome.shape and np.allclose(outcome, self.outcome, rtol=1e-6, atol=0)
+        """Whether the trial has the outcomes and covariates that this was fitted to, in any order."""
+        outcome, sums = _sorted_outcome(trial), _covariate_sums(self.parameters.model, trial)
+        is_same = outcome.shape == self.outcome.shape and np.allclose(outcome, self.outcome, rtol=1e-6, atol=0)
+        return is_same and all(
+            np.isclose(sums.get(name, np.nan), x, rtol=1e-5, atol=0) for name, x in self.covariates.items()
+        )
 
 
 class _HazardAt(eqx.Module):
@@ -137,7 +143,7 @@ def fit(
             raise ValueError(f"Column {event!r} has no events, so no hazard can be fitted. It must be 1 for an event.")
         parameters = Parameters.of(target, free, positive, held_by_default(target))
         maximum = maximise(Likelihood(parameters, visits), trial)
-    return Fit(new_views(maximum), time, event, _sorted_outcome(trial))
+    return Fit(new_views(maximum), time, event, _sorted_outcome(trial), _covariate_sums(new_views(target), trial))
 
 
 def unpack(hazard: Any, time: str | None, event: str | None, effects: Any) -> tuple[Any, str, str, Any]:
@@ -145,6 +151,27 @@ def unpack(hazard: Any, time: str | None, event: str | None, effects: Any) -> tu
     if not isinstance(hazard, Fit):
         return hazard, time or "time", event or "event", effects
     return hazard.hazard, time or hazard.time, event or hazard.event, hazard.effects if effects is None else effects
+
+
+def covariates_of(hazard: Hazard, trial: Trial) -> list[str]:
+    """The columns that a hazard reads."""
+    reads: set[str] = set()
+    hazard.validate(trial.recording(reads))
+    return [name for name in trial if name in reads]
+
+
+def coarse_times(time: np.ndarray, event: np.ndarray) -> list[str]:
+    """A caution if so many events tie that taking their times as exact matters."""
+    if (units := recording_times(time, event, [])) is None:
+        return []
+    return [
+        f"Times are multiples of {units[0]:g} and many events tie, but they are taken as exact. If they were rounded "
+        "up, that makes the hazard seem to rise: pass those multiples as visits=."
+    ]
+
+
+def _covariate_sums(hazard: Hazard, trial: Trial) -> dict[str, float]:
+    return {name: np.nansum(np.abs(trial.floats(name))) for name in covariates_of(hazard, trial)}
 
 
 def _sorted_outcome(trial: Trial) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxppc.calibration.likelihood import deviance
 from jaxppc.calibration.ratio import hazard_at_risk
 from jaxppc.checks.event_design import last_time
 from jaxppc.checks.event_times import curve_times
-from jaxppc.checks.fitting import Fit, unpack
+from jaxppc.checks.fitting import Fit, coarse_times, covariates_of, unpack
 from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show
 from jaxppc.core.conversion import as_trial
@@ -40,6 +40,8 @@ class Residuals(Readable):
     time_name: str
     model: str
     expected_by_time: tuple[np.ndarray, np.ndarray]  # Times, and the sum of H over subjects up to each.
+    is_fitted: bool  # To these data.
+    has_visits: bool
 
     @property
     def martingale(self) -> np.ndarray:
@@ -65,6 +67,9 @@ class Residuals(Readable):
             f"{np.sum(abs(self.deviance) > 3):,} subjects have a deviance residual beyond 3."
         ]
 
+    def cautions(self) -> list[str]:
+        return [] if self.has_visits else coarse_times(self.trial["time"], self.trial["event"])
+
     def tables(self) -> dict[str, pd.DataFrame]:
         rows = np.argsort(-abs(self.deviance))[:_LARGEST]
         table = self.to_frame().iloc[rows].astype({"event": int}).map(show)
@@ -88,12 +93,20 @@ def residuals(
     if visits is None and isinstance(hazard, Fit):
         visits = hazard.maximum.likelihood.visits
     model, time, event, effects = unpack(hazard, time, event, effects)
-    target, trial, reads = for_target(require_hazard(model), effects), as_trial(data), set[str]()
-    target.validate(trial.recording(reads))
+    target, trial = for_target(require_hazard(model), effects), as_trial(data)
+    covariates = tuple(x for x in covariates_of(target, trial) if x not in trial.levels and trial[x].ndim == 1)
     trial = with_outcome(trial, time, event)
     visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
-    covariates = tuple(name for name in trial if name in reads - {*trial.levels} and trial[name].ndim == 1)
     own, times = hazard_at_risk(target, trial, visits), np.append(0, curve_times(last_time(trial), visits))
     # H never falls, so its value at the earlier of two times is the smaller of its two values.
     expected = np.minimum(evaluate(target, trial, times), own[:, None]).sum(axis=0)
-    return Residuals(own, trial, covariates, time, model.describe(), (times, expected))
+    return Residuals(
+        own,
+        trial,
+        covariates,
+        time,
+        model.describe(),
+        (times, expected),
+        isinstance(hazard, Fit) and hazard.is_of(trial),
+        visits is not None,
+    )

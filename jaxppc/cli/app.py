@@ -52,7 +52,7 @@ def vpc(
     quantiles: Annotated[str, _option("LIST", "The percentiles, as probabilities.")] = "0.05,0.5,0.95",
     method: Annotated[str, _option("RULE", "NumPy's name of the quantile rule, or psn.")] = "linear",
     pred: Annotated[str | None, _option("COLUMN", "Correct for these population predictions.")] = None,
-    log: Annotated[bool, typer.Option("--logged", help="The outcome and the predictions are logs.")] = False,
+    log: Annotated[bool, typer.Option("--log", help="The outcome and the predictions are logs.")] = False,
     lower_bound: Annotated[float, _option("NUMBER", "The lower bound of prediction correction.")] = 0.0,
     variability: Annotated[bool, typer.Option("--variability", help="Correct for variability too.")] = False,
     lloq: Annotated[str | None, _option("LIMIT", "The lower quantification limit: a number or a column.")] = None,
@@ -82,6 +82,8 @@ def vpc(
 
     with _plain_errors():
         paths = _outputs(output or [Path("vpc.html")], [obs, sim], log_axes)
+        if (npde or npc) and (lloq or uloq or kind != "continuous"):
+            raise ValueError("--npde and --npc need a continuous outcome with no quantification limit. Leave them out.")
         tables = [
             ppc.open_table(path, names=names, decimal=decimal, check_ids=check_ids)
             for path, names in ((obs, None), (sim, sim_columns.split(",") if sim_columns else None))
@@ -99,7 +101,7 @@ def vpc(
             "binning": binning,
             "kind": kind,
             "method": method,
-            "censored": False if censored == "false" else censored,
+            "censored": False if str(censored).lower() == "false" else censored,
         }
         options |= {"pred": pred, "log": log, "lower_bound": lower_bound, "variability": variability}
         results: list[Any] = [ppc.vpc(tables[0], tables[1], **shared, **options, by=strata, level=level)]

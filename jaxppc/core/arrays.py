@@ -106,7 +106,7 @@ def without_gradient(values: AnyArray, message: str) -> AnyArray:
         return values
 
     def refuse(primals: Any, tangents: Any) -> Any:
-        raise ValueError(f"{message} ppc.gradient estimates it for any summary, with a standard error.")
+        raise ValueError(f"{message.rstrip()} ppc.gradient estimates it for any summary, with a standard error.")
 
     guard = jax.custom_jvp(lambda x: x)
     guard.defjvp(refuse)

@@ -69,7 +69,10 @@ def _inner_edges(x: np.ndarray, bins: Any, binning: Binning) -> np.ndarray:
             return (values[:-1] + values[1:]) / 2
         size = int(np.clip(len(x) // _AIMED_SIZE, min(len(x) // (2 * _LEAST_SIZE), 4), _MOST_BY_DEFAULT))
         # Samples are dense early on, where the outcome moves fastest. The root keeps those times apart.
-        starts = _clusters(np.sqrt(values - values[0]), weights, size, max(_LEAST_SIZE, len(x) // (3 * max(size, 1))))
+        root = np.sqrt(values - values[0])
+        starts = _rejoined(
+            root, weights, _clusters(root, weights, size, max(_LEAST_SIZE, len(x) // (3 * max(size, 1))))
+        )
     elif count(bins, "bins") > MAX_BINS:
         raise ValueError(f"bins is {bins:,}, above the limit of {MAX_BINS:,}.")
     elif binning == "clusters" or (bins >= len(values) and binning == "count"):
@@ -82,6 +85,23 @@ def _inner_edges(x: np.ndarray, bins: Any, binning: Binning) -> np.ndarray:
             edges = np.quantile(x, shares) if binning == "count" else values[0] + np.ptp(values) * shares
         return np.unique(edges[edges > values[0]])
     return (values[starts - 1] + values[starts]) / 2
+
+
+def _rejoined(values: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Without the cuts that divide the samples around one nominal time: a tight group, with gaps on either side."""
+
+    def moments(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n, first, second = (np.add.reduceat(weights * values**power, np.append(0, starts)) for power in range(3))
+        return first / n, np.sqrt(np.maximum(second / n - (first / n) ** 2, 0))
+
+    sd = moments(starts)[1]
+    is_gap = values[starts] - values[starts - 1] > (sd[:-1] + sd[1:]) / 4
+    if not is_gap.any():
+        return starts
+    mean, sd = moments(starts[is_gap])
+    is_tight = 4 * sd < np.minimum(np.diff(mean, prepend=-np.inf), np.diff(mean, append=np.inf))
+    is_tight &= np.add.reduceat(weights, np.append(0, starts[is_gap])) <= weights.sum() / 3
+    return starts[is_gap | ~is_tight[np.cumsum(is_gap)]]
 
 
 def _clusters(values: np.ndarray, weights: np.ndarray, most: int, least: int) -> np.ndarray:

@@ -24,14 +24,14 @@ class _Entry(NamedTuple):
     is_positive: bool
 
     @property
-    def spellings(self) -> list[str]:
-        """Its names, from short to long. A standard deviation is always called so."""
+    def stems(self) -> list[str]:
+        """The names of its array or number, from short to long. A standard deviation is always called so."""
         shortest = 2 if self.path[-2:-1] == ("sd",) or self.path[-1].isdigit() else 1
-        return [".".join(self.path[-size:]) + self.subscript for size in range(shortest, len(self.path) + 2)]
+        return [".".join(self.path[-size:]) for size in range(shortest, len(self.path) + 2)]
 
     def answers_to(self, name: str) -> bool:
         """Its own names, and those of any array or part of the model that holds it."""
-        return name in self.spellings or f".{name}." in f".{'.'.join(self.path)}."
+        return name in (stem + self.subscript for stem in self.stems) or f".{name}." in f".{'.'.join(self.path)}."
 
 
 class Parameters(eqx.Module):
@@ -51,8 +51,10 @@ class Parameters(eqx.Module):
             raise ValueError("This cannot run under jit, vmap or grad. Use misfit or log_likelihood there.")
         model = as_parameters(model)
         entries, integers = _entries(model)
-        counts = Counter(name for entry in entries for name in set(entry.spellings))
-        names = [next((x for x in entry.spellings if counts[x] == 1), entry.spellings[-1]) for entry in entries]
+        counts = Counter(
+            stem for stems in {entry.leaf: entry.stems for entry in entries}.values() for stem in set(stems)
+        )
+        names = [next((x for x in e.stems if counts[x] == 1), e.stems[-1]) + e.subscript for e in entries]
         if free is None:
             chosen = [k for k, entry in enumerate(entries) if not any(map(entry.answers_to, held))]
         else:
@@ -95,6 +97,12 @@ class Parameters(eqx.Module):
     def values_at(self, coordinates: AnyArray) -> AnyArray:
         xp = namespace(coordinates, self.values)
         return xp.where(self.is_positive, xp.exp(xp.where(self.is_positive, coordinates, 0)), coordinates)
+
+    def values_with(self, k: int, move: float) -> np.ndarray:
+        """The values once one coordinate has moved. The others stay exactly as they are."""
+        is_moved: np.ndarray = np.arange(len(self.names)) == k
+        moved: np.ndarray = self.values_at(self.coordinates + move * is_moved)
+        return np.where(is_moved, moved, np.asarray(self.values))
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
         """How fast each value changes with its coordinate."""
@@ -140,7 +148,7 @@ def _child(node: Any, key: Any) -> Any:
 
 
 def _chosen(wanted: Any, argument: str, entries: list[_Entry], names: list[str], integers: list[str]) -> list[int]:
-    if not np.iterable(wanted):
+    if not np.iterable(wanted) or isinstance(wanted, dict):
         raise ValueError(f"{argument} must be a list of parameter names, but is {wanted!r}.")
     chosen, by_name = set(), {name: k for k, name in enumerate(names)}
     for name in [wanted] if isinstance(wanted, str) else wanted:

@@ -8,16 +8,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import equinox
+import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
+import jaxppc
 from jaxppc.core.arrays import NO_GRADIENT
 
-_JUMPS = {"lt", "le", "gt", "ge", "lt_to", "le_to", "floor", "ceil", "round", "sign", "rem", "argmax", "argmin", "sort"}
-_JAX = re.compile(r".*/(jax|jaxlib|equinox|contextlib\.py)\b")
+GUARDED = "in a count or a share"
+"""The place of a jump that raises an error of its own."""
+
+_ROUNDINGS = {"floor", "ceil", "round", "sign"}
+_JUMPS = _ROUNDINGS | {
+    "lt", "le", "gt", "ge", "eq", "ne", "lt_to", "le_to", "rem", "argmax", "argmin", "sort", "top_k",
+    "convert_element_type", "bitcast_convert_type",
+}  # fmt: skip
+_JAX, _EQUINOX, _OURS = (re.escape(Path(*x.__path__).as_posix()) for x in (jax, equinox, jaxppc))
+_PLUMBING = re.compile(rf"({_JAX}|{_EQUINOX})/|.*/contextlib\.py:")
 _CONTINUOUS = re.compile(
-    r".*/jax/_src/(scipy|nn)/|.*/jax/.*:_?(interp|quantile)$|.*/(diffrax|optimistix|lineax)/"
-    r"|.*/jaxppc/(hazards/|core/|estimators/|summaries/measures)"
+    rf"{_JAX}/_src/(scipy/(special|linalg)|nn/|.*:_?(interp|quantile|isnan|isinf|nan_to_num|hypot|sinc)$)"
+    rf"|.*-packages/(diffrax|optimistix|lineax)/|{_OURS}/(hazards/|core/|estimators/|summaries/(measures|values))"
 )
 
 
@@ -59,14 +70,18 @@ def _through(step: JaxprEqn, inputs: list[Dependence], steps: tuple[JaxprEqn, ..
         return [_joined([chooser, *outputs]) for outputs in zip(*branches, strict=True)]
     if name in ("scan", "while"):
         return _through_loop(step, inputs, steps)
+    if name in ("eq", "ne") and step.invars[0] is step.invars[1]:  # A test for NaN.
+        return [Dependence(jumps=whole.jumps)]
     is_guard = NO_GRADIENT in str(step.source_info.name_stack)
-    is_jump = is_guard or ((name in _JUMPS or name == "convert_element_type") and not _is_continuous(steps))
+    is_jump = is_guard or (name in _JUMPS and not _is_continuous(steps))
     results = []
     for output in step.outvars:
-        is_kept = _is_float(output) and name not in ("floor", "ceil", "round", "sign")
+        is_kept = _is_float(output) and name not in _ROUNDINGS
         if is_jump and (is_guard or name == "rem" or not is_kept):
-            results.append(Dependence(jumps=whole.jumps | {(k, _place(steps)) for k in whole.smooth}))
-        else:  # A library's step sizes and flags, and tests for NaN or equality, have no effect on a gradient.
+            results.append(
+                Dependence(jumps=whole.jumps | {(k, GUARDED if is_guard else _place(steps)) for k in whole.smooth})
+            )
+        else:  # A library's step sizes and flags have no effect on a gradient.
             results.append(whole if _is_float(output) else Dependence(jumps=whole.jumps))
     return results
 
@@ -111,7 +126,7 @@ def _author(steps: tuple[JaxprEqn, ...]) -> tuple[str, int]:
     for step in steps:
         for frame in getattr(step.source_info.traceback, "frames", ()):
             name = f"{Path(frame.file_name).as_posix()}:{frame.function_name}"
-            if _CONTINUOUS.match(name) or not _JAX.match(name):
+            if _CONTINUOUS.match(name) or not _PLUMBING.match(name):
                 return name, frame.line_num
     return "", 0
 
@@ -122,6 +137,6 @@ def _is_continuous(steps: tuple[JaxprEqn, ...]) -> bool:
 
 def _place(steps: tuple[JaxprEqn, ...]) -> str:
     name, line = _author(steps)
-    if re.match(r".*/jaxppc/(core|simulation|summaries)/", name):
-        return "in a count, or where events, visits or subjects are drawn or censored"
+    if re.match(rf"{_OURS}/", name):
+        return "where events, visits or subjects are drawn or censored"
     return f"at line {line} of {Path(name.rpartition(':')[0]).name}"

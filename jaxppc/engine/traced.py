@@ -10,8 +10,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxppc.core.arrays import AnyArray, without_gradient
-from jaxppc.engine.jumps import dependences
+from jaxppc.engine.jumps import GUARDED, dependences
 from jaxppc.engine.program import Job, batch_inputs, run_batch, run_replicate
+
+_ADVICE = (
+    "For a rate, use ResponseRate(..., probability=). If nothing jumps there, compare jax.lax.stop_gradient(x) in "
+    "place of x."
+)
 
 
 def run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
@@ -19,7 +24,8 @@ def run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
     keys, numbers = batch_inputs(words, indices[0], indices[-1], math.ceil(len(indices) / lanes), lanes)
     traced = jax.make_jaxpr(functools.partial(run_replicate, job, False))(keys[0, 0], numbers[0, 0])
     # Whatever the caller traces, in the model or in a closure, is now among the constants.
-    places = dict(sorted(jump for summary in dependences(traced.jaxpr)[:-1] for jump in summary.jumps))
+    jumps = sorted((jump for summary in dependences(traced.jaxpr)[:-1] for jump in summary.jumps), reverse=True)
+    places = {k: place for k, place in jumps if (k, GUARDED) not in jumps}
     constants = [_guarded(x, places[k]) if k in places else x for k, x in enumerate(traced.consts)]
 
     def replicate(key: Any, index: jax.Array) -> tuple[list[jax.Array], jax.Array]:
@@ -39,8 +45,7 @@ def _guarded(value: AnyArray, place: str) -> AnyArray:
     return without_gradient(
         value,
         f"A summary jumps as the parameters change, {place}, so a gradient along the draws would be zero or biased. "
-        "For a rate, use ResponseRate(..., probability=). If nothing jumps there, compare jax.lax.stop_gradient(x) "
-        "in place of x.",
+        + _ADVICE * place.startswith("at line"),
     )
 
 

@@ -16,7 +16,7 @@ from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import new_views
 from jaxppc.core.readable import listed
 from jaxppc.engine.failure import ReplicateError
-from jaxppc.gradients.simulated import Derivatives
+from jaxppc.gradients.simulated import Derivatives, require_finite
 from jaxppc.hazards.population import held_by_default
 
 _RIDGE = 1e-3  # Added to the correlations, so that cells which repeat each other do not magnify noise.
@@ -78,6 +78,12 @@ class Misfit(abc.ABC):
     def loss_of(self, expected: np.ndarray) -> np.ndarray:
         """The loss on the host, from `expected[..., cell]`."""
         return np.sum(((self.observed - expected) @ self.whitening.T) ** 2, axis=-1)
+
+    def require_usable(self, parameters: Parameters, expected: np.ndarray, derivatives: Derivatives) -> None:
+        """Raise unless the loss and its derivatives are finite."""
+        for k in np.flatnonzero(~np.isfinite(expected))[:1]:
+            raise ValueError(f"The loss is not finite: the model gives {expected[k]} for “{self.cells[k]}”.")
+        require_finite(derivatives.values, self.cells, parameters.names)
 
     def table(self, expected: np.ndarray) -> pd.DataFrame:
         columns = {"observed": self.observed, "expected": expected, "discrepancy": self.observed - expected}

@@ -16,7 +16,7 @@ from jaxppc.checks.source import EventSource, ModelSource
 from jaxppc.core.arrays import AnyArray, namespace
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
-from jaxppc.gradients.loss import Misfit
+from jaxppc.gradients.loss import Misfit, attempt
 from jaxppc.gradients.simulated import Derivatives, Routes, Simulation
 from jaxppc.hazards.base import require_hazard
 from jaxppc.hazards.population import for_target, split_target
@@ -33,10 +33,14 @@ def misfit(result: CheckResult, summaries: Any = None, *, replicates: int = REPL
             whose expected values are exact. For `check`, by default all.
         replicates: for `check`, how many replicates each expected value is the mean of. They are always the same.
     """
-    if not isinstance(result, CheckResult) or result.source is None:
+    if not isinstance(result, CheckResult):
         raise ValueError(
-            "Pass the result of check or check_events for a model with fixed parameters. One from a table of "
-            "simulations, with parameter uncertainty, or from a pickle does not hold a model to vary."
+            f"Pass the result of check or check_events, not {type(result).__name__}. Check the model first."
+        )
+    if result.source is None:
+        raise ValueError(
+            "This result holds no model to vary: it comes from a table, from parameter uncertainty or from a pickle. "
+            "Run check or check_events on a model with fixed parameters."
         )
     source, is_exact = result.source, isinstance(result.source, EventSource)
     available = [name for name in result if name in _EVENT_SUMMARIES or not is_exact]
@@ -55,6 +59,10 @@ class _OfEvents(Misfit):
     is_exact = True
 
     def __init__(self, result: CheckResult, source: EventSource, names: list[str]):
+        if not source.design.trial["event"].any():
+            raise ValueError(
+                "The trial has no events, so the best hazard is always a lower one. Check the event column."
+            )
         self._design, self._names = source.design, names
         # With strata, the row for all subjects only repeats them.
         self._rows = slice(1 if source.design.strata.columns else 0, None)
@@ -101,9 +109,30 @@ class _OfEvents(Misfit):
         transform: Any = jax.jacfwd if is_forward else jax.jacrev
         compiled = eqx.filter_jit(transform(lambda x: (self.expected(parameters.model_at(x)),) * 2, has_aux=True))
 
+        predict, is_hidden = self.predictor(parameters), dict[int, bool]()
+
+        def difference(at: Parameters, k: int, slope: np.ndarray) -> tuple[np.ndarray, float]:
+            """A central difference, over at most 2% and one standard error; and its width."""
+            error = 1 / max(np.linalg.norm(self.whitening @ np.nan_to_num(slope)) * at.slopes(at.values)[k], 1e-300)
+            high, low = (at.values_with(k, side * min(0.02 * at.sizes[k], error)) for side in (1, -1))
+            above, below = (np.asarray(attempt(predict, x), float) for x in (high, low))
+            return (above - below) / (high[k] - low[k]) + 0 * slope, high[k] - low[k]
+
         def differentiate(at: Parameters) -> tuple[np.ndarray, Derivatives]:
-            slopes, expected = (np.asarray(x, float) for x in compiled(at.values))
-            return expected, Derivatives(slopes, 0 * slopes, np.full(slopes.shape, "exact"))
+            slopes, expected = (np.array(x, float) for x in compiled(at.values))
+            methods = np.full(slopes.shape, "exact", object)
+            for k in (k for k in range(len(at.names)) if is_hidden.get(k, True)):
+                secant, width = difference(at, k, slopes[:, k])
+                # A derivative cannot see a jump whose time the parameter sets. At the start, look for one.
+                gap, size = (np.linalg.norm(self.whitening @ x) * width for x in (secant - slopes[:, k], secant))
+                if k not in is_hidden and np.isnan(gap) and np.isfinite(slopes[:, k]).all():
+                    raise ValueError(
+                        f"The hazard is invalid, or cannot be integrated, once {at.names[k]!r} moves by 2%. If that "
+                        "sets the time of a jump, give breaks as a function (params, subject). Or hold it fixed."
+                    )
+                if is_hidden.setdefault(k, gap > 0.1 * size + 0.01):
+                    slopes[:, k], methods[:, k] = secant, "differences"
+            return expected, Derivatives(slopes, 0 * slopes, methods)
 
         return differentiate
 

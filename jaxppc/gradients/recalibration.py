@@ -19,7 +19,6 @@ from jaxppc.core.readable import Readable, listed
 from jaxppc.core.validation import count
 from jaxppc.gradients.loss import Misfit, attempt
 from jaxppc.gradients.misfit import REPLICATES, misfit
-from jaxppc.gradients.sensitivity import require_usable
 from jaxppc.hazards.population import split_target
 
 _CHECK_EVERY = 10  # An optax step costs one gradient, and a test of convergence one for each cell.
@@ -97,19 +96,19 @@ def recalibrate(
     loss, steps = misfit(result, summaries, replicates=replicates), count(steps, "steps")
     with loss.precisely():
         start = loss.parameters(free, positive)
-        surface = _Surface(loss, start)
+        objective = _Objective(loss, start)
         if optimizer is None:
-            points = descend(surface.first, surface.look, noise=surface.tolerance * 100)
+            points = descend(objective.first, objective.look, noise=objective.tolerance * 100)
             path: Iterator = ((point.coordinates, point.value, point) for point in points)
         else:
-            path = _with_optax(surface, optimizer, steps)
+            path = _with_optax(objective, optimizer, steps)
         rows = []
         for coordinates, value, point in itertools.islice(path, steps + 1):
             rows.append([value, *start.values_at(coordinates)])
-            if converged := point is not None and surface.is_lowest(point, min(row[0] for row in rows)):
+            if converged := point is not None and objective.is_lowest(point, min(row[0] for row in rows)):
                 break
         end = start.moved_to(coordinates)
-        expected, slopes = surface.linearised(coordinates)
+        expected, slopes = objective.linearised(coordinates)
     if throw and not converged:
         raise ValueError(
             f"The recalibration did not converge: after {len(rows) - 1} steps the loss has gone from "
@@ -121,6 +120,10 @@ def recalibrate(
     names, se = pd.Index(end.names, name="parameter"), np.sqrt(np.abs(variance)) * start.sizes * end.slopes(end.values)
     vague = list(names[(np.abs(variance) > 100) & (se > np.abs(end.values))])
     notes = [f"These summaries do not determine {listed(vague, ', ')}: other values do as well."] * bool(vague)
+    if rows[0][0] > 25 * len(loss.cells):
+        notes.append(
+            "The start was far off, and the weights, errors and z rest on it. Check this model, and recalibrate again."
+        )
     return Recalibration(
         *split_target(end.model),
         pd.DataFrame({"start": start.values, "estimate": end.values, "se": se}, names),
@@ -132,14 +135,15 @@ def recalibrate(
     )
 
 
-class _Surface:
+class _Objective:
     """The loss over the coordinates of the free parameters."""
 
     def __init__(self, loss: Misfit, start: Parameters):
         self.loss, self.start, self._differentiate = loss, start, loss.differentiator(start)
         self.tolerance = 1e-4 if loss.is_exact else 1e-2  # A hundredth, or a tenth, of a standard error.
         self._last = start.coordinates, *self._differentiate(start)
-        require_usable(loss, start, *self._last[1:], loss.predictor(start))
+        loss.require_usable(start, *self._last[1:])
+        self.needs_differences = (self._last[2].methods == "differences").any(axis=0)
         self.first = self.look(start.coordinates)
 
     def linearised(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -169,24 +173,28 @@ class _Surface:
         return bool(not is_flat and point.value < least + 100 * tolerance and point.step(damping=2.0)[1] < tolerance)
 
 
-def _with_optax(surface: _Surface, optimizer: Any, steps: int) -> Iterator[tuple[np.ndarray, float, Point | None]]:
+def _with_optax(objective: _Objective, optimizer: Any, steps: int) -> Iterator[tuple[np.ndarray, float, Point | None]]:
     import optax
 
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"optimizer must come from optax, such as optax.adam(0.05), but is {optimizer!r}.")
-    start, loss, optimizer = surface.start, surface.loss, optax.with_extra_args_support(optimizer)
-    origin, units, whitening = start.coordinates, surface.first.units, loss.whitening.view()
+    for k in np.flatnonzero(objective.needs_differences & objective.loss.is_exact)[:1]:
+        raise ValueError(
+            f"The gradient misses a jump that {objective.start.names[k]!r} moves. Use the default optimiser."
+        )
+    start, loss, optimizer = objective.start, objective.loss, optax.with_extra_args_support(optimizer)
+    origin, units, whitening = start.coordinates, objective.first.units, loss.whitening.view()
     predict: Callable[..., Any] = loss.predictor(start)
 
-    def objective(moves: jax.Array) -> jax.Array:
+    def value_at(moves: jax.Array) -> jax.Array:
         residual = loss.observed.view() - predict(start.values_at(origin + units * moves))
         value = jnp.sum(jnp.matmul(whitening, residual, precision="highest") ** 2)
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
     @eqx.filter_jit
     def advance(moves: jax.Array, state: Any) -> tuple[jax.Array, jax.Array, Any]:
-        value, gradient = jax.value_and_grad(objective)(moves)
-        updates, state = optimizer.update(gradient, state, moves, value=value, grad=gradient, value_fn=objective)
+        value, gradient = jax.value_and_grad(value_at)(moves)
+        updates, state = optimizer.update(gradient, state, moves, value=value, grad=gradient, value_fn=value_at)
         return value, moves + updates, state
 
     moves = jnp.zeros(len(origin))
@@ -204,5 +212,5 @@ def _with_optax(surface: _Surface, optimizer: Any, steps: int) -> Iterator[tuple
         yield (
             coordinates,
             float(value),
-            surface.look(coordinates) if step % _CHECK_EVERY == 0 or step == steps else None,
+            objective.look(coordinates) if step % _CHECK_EVERY == 0 or step == steps else None,
         )

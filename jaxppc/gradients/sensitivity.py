@@ -14,9 +14,9 @@ from jaxppc.core.parameters import Parameters
 from jaxppc.core.readable import Readable, listed
 from jaxppc.gradients.loss import Misfit, attempt
 from jaxppc.gradients.misfit import REPLICATES, misfit
-from jaxppc.gradients.simulated import Derivatives, require_finite
 
-_SEARCH_STEPS = 8
+_SEARCH_STEPS = 24
+_REACH = np.log(1e4)  # Further off, a model may take for ever to solve.
 _MIMICS, _MIMIC_SHARE = 2, 0.99  # Up to this many others must reproduce this share of a parameter's effect.
 
 
@@ -108,12 +108,12 @@ def sensitivity(
         parameters = loss.parameters(free, positive)
         expected, derivatives = loss.differentiator(parameters)(parameters)
         predict = loss.predictor(parameters)
-        require_usable(loss, parameters, expected, derivatives, predict)
+        loss.require_usable(parameters, expected, derivatives)
         best = [
             _best_alone(loss, parameters, k, expected, derivatives.values[:, k], predict)
             for k in range(len(parameters.names))
         ]
-    values, remaining, se = np.array(best).T
+    values, remaining, se, is_settled = np.array(best).T
     total, names = float(loss.loss_of(expected)), pd.Index(parameters.names, name="parameter")
     table = pd.DataFrame(
         {"value": parameters.values, "shift": values - parameters.values, "se": se, "best": values}, names
@@ -123,6 +123,11 @@ def sensitivity(
         mimicked_by=pd.Series(_mimics(loss.whitening @ derivatives.values, names), names),
     )
     table, cells = table.sort_values("explained", ascending=False, kind="stable"), pd.Index(loss.cells, name="cell")
+
+    unsettled = listed(list(names[is_settled == 0]), ", ")
+    notes = [f"The loss has no minimum within reach in {unsettled}: “best” is where the search ended."] * bool(
+        unsettled
+    )
 
     def framed(part: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(part.T, names, cells).loc[table.index]
@@ -134,32 +139,9 @@ def sensitivity(
         framed(derivatives.se),
         framed(derivatives.methods),
         loss=total,
-        notes=(*loss.cautions(), *parameters.cautions()),
+        notes=(*notes, *loss.cautions(), *parameters.cautions()),
         model=result.settings.model,
     )
-
-
-def require_usable(
-    loss: Misfit, parameters: Parameters, expected: np.ndarray, derivatives: Derivatives, predict: Callable[..., Any]
-) -> None:
-    """Raise unless the loss and its derivatives at the starting values can be believed."""
-    for k in np.flatnonzero(~np.isfinite(expected))[:1]:
-        raise ValueError(f"The loss is not finite: the model gives {expected[k]} for “{loss.cells[k]}”.")
-    require_finite(derivatives.values, loss.cells, parameters.names)
-    for k in np.flatnonzero(~derivatives.values.any(axis=0) & loss.is_exact).tolist():
-        moved = attempt(predict, _values_with(parameters, k, 0.1 * parameters.sizes[k]))
-        if moved is not None and np.abs(loss.whitening @ (moved - expected)).max() > 0.01:
-            raise ValueError(
-                f"The hazard changes with {parameters.names[k]!r}, but its derivative is zero, as when it sets the "
-                "time of a jump. List that time in breaks, or in the solver's jump_ts. Or leave it out of free=, and "
-                "use sweep."
-            )
-
-
-def _values_with(parameters: Parameters, k: int, move: float) -> np.ndarray:
-    values = parameters.values.copy()
-    values[k] = values[k] * np.exp(move) if parameters.is_positive[k] else values[k] + move
-    return values
 
 
 def _best_alone(
@@ -169,29 +151,33 @@ def _best_alone(
     expected: np.ndarray,
     derivative: np.ndarray,
     predict: Callable[..., Any],
-) -> tuple[float, float, float]:
-    """The best value of one parameter, the loss there, and its error: by Gauss-Newton steps along secants."""
+) -> tuple[float, float, float, bool]:
+    """One parameter's best value, the loss there, its error, and whether it settled: by steps along secants."""
     residual = loss.whitening @ (loss.observed - expected)
     slope = loss.whitening @ derivative * parameters.slopes(parameters.values)[k]
     if not slope.any():
-        return parameters.values[k], residual @ residual, np.inf
-    # A parameter with little effect would be sent absurdly far, where the model may take for ever to solve.
-    reach = (
-        3.0 if parameters.is_positive[k] else max(20 * parameters.sizes[k], 20 / np.sqrt(slope @ slope) * loss.is_exact)
-    )
-    move, radius = 0.0, 1.0 if parameters.is_positive[k] else reach
+        return parameters.values[k], residual @ residual, np.inf, True
+    unit = 1.0 if parameters.is_positive[k] else max(parameters.sizes[k], min(10 / np.sqrt(slope @ slope), 1))
+    reach = _REACH if parameters.is_positive[k] else np.exp(_REACH) * unit
+    move, radius, is_settled = 0.0, unit, False
     for _ in range(_SEARCH_STEPS):
-        step = np.clip(np.clip(slope @ residual / (slope @ slope), -radius, radius) + move, -reach, reach) - move
-        if step * slope @ (2 * residual - step * slope) < 1e-3 * (residual @ residual) + 1e-3:
+        wanted = slope @ residual / (slope @ slope)
+        if is_settled := (wanted**2 * slope @ slope < 1e-3 * (residual @ residual + 1)):
             break
-        moved = attempt(predict, _values_with(parameters, k, move + step))
+        step = np.clip(move + np.clip(wanted, -radius, radius), -reach, reach) - move
+        if step == 0:
+            break
+        moved = attempt(predict, parameters.values_with(k, move + step))
         new = np.nan * residual if moved is None else loss.whitening @ (loss.observed - np.asarray(moved, float))
         if new @ new < residual @ residual:
-            move, slope, residual = move + step, (residual - new) / step, new
+            move, slope, residual, radius = move + step, (residual - new) / step, new, max(radius, 2 * abs(step))
+        elif abs(step) * np.sqrt(slope @ slope) < 0.3:  # The minimum is within a third of a standard error.
+            is_settled = abs(step) < unit
+            break
         else:
             radius = abs(step) / 3
-    values = _values_with(parameters, k, move)
-    return values[k], residual @ residual, parameters.slopes(values)[k] / np.sqrt(slope @ slope)
+    values = parameters.values_with(k, move)
+    return values[k], residual @ residual, parameters.slopes(values)[k] / np.sqrt(slope @ slope), is_settled
 
 
 def _mimics(effects: np.ndarray, names: pd.Index) -> list[tuple[str, ...]]:

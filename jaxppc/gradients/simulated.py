@@ -1,5 +1,6 @@
 """The derivative of an expected summary, by the best route that is unbiased for it."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -12,7 +13,7 @@ import pandas as pd
 from jax import lax
 
 from jaxppc.calibration.estimation import Likelihood
-from jaxppc.checks.experiment import Experiment
+from jaxppc.checks.experiment import Experiment, require_summaries
 from jaxppc.checks.general import simulate
 from jaxppc.checks.source import ModelSource
 from jaxppc.comparison.result import cell_labels
@@ -32,6 +33,7 @@ from jaxppc.simulation.missing import MissingRule, under_rule
 
 Method = Literal["auto", "pathwise", "score", "differences"]
 _BATCH_VALUES = 2**16
+_VISIBLE = 0.05  # The change, in SDs of a cell, that a step for differences must make.
 _SCORE = "the score of the events"
 
 
@@ -70,7 +72,8 @@ class Routes:
     def __init__(self, simulation: Simulation, parameters: Parameters, method: Method = "auto", step: float = 0.05):
         if method not in ("auto", "pathwise", "score", "differences"):
             raise ValueError(f"method must be 'auto', 'pathwise', 'score' or 'differences', but is {method!r}.")
-        self.simulation, self.steps = simulation, number(step, "step", positive=True) * parameters.sizes
+        self.simulation, self.share = simulation, number(step, "step", positive=True)
+        self.steps = self.share * parameters.sizes
         summaries, names = simulation.source.summaries, parameters.names
         leaves = [leaf for leaf, positions in parameters.places for _ in positions]
         jumps, sizes, has_forward_mode = _examine(simulation, parameters)
@@ -93,62 +96,95 @@ class Routes:
         self.is_pathwise = np.repeat([name in smooth for name in summaries], list(sizes.values()))
         self.has_score = has_score & (method != "differences")
         transform = jax.jacfwd if has_forward_mode and len(names) <= cells else jax.jacrev
-        self._pathwise = jax.jit(
+        self._pathwise = eqx.filter_jit(
             functools.partial(_pathwise, simulation, parameters, {x: summaries[x] for x in smooth}, transform)
         )
+        self._is_forced, self._verified = method == "pathwise", dict[int, bool]()
 
     def at(self, parameters: Parameters) -> tuple[np.ndarray, Derivatives]:
         """Each cell's mean, and its derivatives."""
         simulation, smooth, size = self.simulation, self.is_pathwise, len(parameters.names)
-        has_score = self.has_score & (not smooth.all())
-        score = {_SCORE: _Score.of(parameters)} if has_score.any() else {}
-        draws: np.ndarray = np.asarray(simulation.draws(parameters.model, simulation.source.summaries | score), float)
-        draws, scores = draws[:, : len(smooth)], draws[:, len(smooth) :]
+        paths = self._paths(parameters)
+        scored = {_SCORE: _Score.of(parameters)} if self.has_score.any() else {}
+        draws: np.ndarray = np.asarray(simulation.draws(parameters.model, simulation.source.summaries | scored), float)
+        draws, scores = np.split(draws, [len(smooth)], axis=1)
         is_defined, mean = ~np.isnan(draws), _mean_and_error(draws)[0]
         result = Derivatives(*(np.empty((len(smooth), size), kind) for kind in (float, float, object)))
-        if smooth.any():
-            paths = np.asarray(self._pathwise(parameters.values), float)
         for k in range(size):
+            differences = functools.cache(functools.partial(self._differences, parameters, k, draws))
+            if k not in self._verified:
+                self._verified[k] = paths is not None and _agree(paths[..., k], *(x[:, smooth] for x in differences()))
+            if self._is_forced and not self._verified[k]:
+                raise ValueError(
+                    f"The pathwise gradient in {parameters.names[k]!r} is biased or not finite. Something jumps out of "
+                    "sight, as at a lag within a solver or where a hazard pauses. Use method='auto'."
+                )
             terms, methods = np.zeros_like(draws), np.full(len(smooth), "pathwise", object)
-            if smooth.any():
+            if paths is not None:
                 terms[:, smooth] = np.nan_to_num(paths[..., k], nan=np.inf, posinf=np.inf, neginf=np.inf)
-            # No gradient at all can mean a jump that a solver hides, such as a lag.
-            rest = ~smooth if terms.any() else np.ones_like(smooth)
-            if rest.any() and has_score[k]:
+            rest = ~(smooth & self._verified[k] & (paths is not None))
+            if rest.any() and self.has_score[k]:
                 # Centring on the mean of the other replicates lowers the variance, and adds no bias.
                 baseline = is_defined.sum(axis=0) / np.maximum(is_defined.sum(axis=0) - 1, 1)
-                other = (draws - mean) * baseline * scores[:, k, None] / parameters.slopes(parameters.values)[k]
-                terms[:, rest], methods[rest] = other[:, rest], "score"
+                score = scores[:, k, None] / parameters.slopes(parameters.values)[k]
+                terms[:, rest], methods[rest] = ((draws - mean) * baseline * score)[:, rest], "score"
             elif rest.any():
-                terms[:, rest], methods[rest] = self._differences(parameters, k)[:, rest], "differences"
+                terms[:, rest], methods[rest] = differences()[0][:, rest], "differences"
             result.values[:, k], result.se[:, k] = _mean_and_error(np.where(is_defined, terms, np.nan))
             result.methods[:, k] = methods
         return mean, result
 
+    def _paths(self, parameters: Parameters) -> np.ndarray | None:
+        with contextlib.suppress(eqx.EquinoxRuntimeError):  # A model that really fails does so again, with a reason.
+            return np.asarray(self._pathwise(parameters.values), float) if self.is_pathwise.any() else None
+        return None
+
     @np.errstate(invalid="ignore")
-    def _differences(self, parameters: Parameters, k: int) -> np.ndarray:
-        move = self.steps * (np.arange(len(self.steps)) == k)
-        high, low = (parameters.moved_to(parameters.coordinates + side * move) for side in (1, -1))
-        above, below = (np.asarray(self.simulation.draws(x.model), float) for x in (high, low))
-        return (above - below) / (high.values[k] - low.values[k])
+    def _differences(self, parameters: Parameters, k: int, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Central differences `[replicate, cell]`, and how far bending and rounding could put them off."""
+        while True:
+            move = self.steps * (np.arange(len(self.steps)) == k)
+            high, low = (parameters.moved_to(parameters.coordinates + side * move) for side in (1, -1))
+            above, below = (np.asarray(self.simulation.draws(x.model), float) for x in (high, low))
+            # A share of a value near zero, such as an intercept of 0.001, may move nothing.
+            if self.steps[k] >= self.share or np.any(
+                _mean_and_error(np.abs(above - below))[0] > _VISIBLE * _spread(draws)
+            ):
+                break
+            self.steps[k] = min(10 * self.steps[k], self.share)
+        rounding = 30 * np.finfo(jnp.result_type(float)).eps * np.abs(draws) + 1e-3 * _spread(draws)
+        width, bend = high.values[k] - low.values[k], np.abs(_mean_and_error(above + below - 2 * draws)[0])
+        return (above - below) / width, (bend + rounding) / width
+
+
+def _spread(draws: np.ndarray) -> np.ndarray:
+    return _mean_and_error(draws)[1] * np.sqrt(len(draws))
+
+
+@np.errstate(invalid="ignore")
+def _agree(paths: np.ndarray, differences: np.ndarray, slack: np.ndarray) -> bool:
+    """Whether pathwise derivatives `[replicate, cell]` are finite, and match differences as far as those can show."""
+    gap, error = _mean_and_error(differences - paths)
+    allowed = 5 * error + 0.03 * np.abs(_mean_and_error(differences)[0]) + _mean_and_error(slack)[0]
+    return bool(np.isfinite(paths[np.isfinite(differences)]).all() and not np.any(np.abs(gap) > allowed))
 
 
 class _Score(Summary):
     """The gradient of a replicate's log-likelihood, in the coordinates of the whole model."""
 
-    likelihood: "_OfEvents"
+    likelihood: "_EventLikelihood"
 
     reads_outcome = True
 
     @staticmethod
     def of(parameters: Parameters) -> "_Score":
-        return _Score(_OfEvents(parameters, _events(parameters.model).visits))
+        return _Score(_EventLikelihood(parameters, _events(parameters.model).visits))
 
     def __call__(self, trial: Trial) -> jax.Array:
         return -jax.grad(self.likelihood.loss, has_aux=True)(self.likelihood.parameters.coordinates, trial)[0]
 
 
-class _OfEvents(Likelihood):
+class _EventLikelihood(Likelihood):
     def hazard_at(self, coordinates: AnyArray) -> Any:
         return _events(super().hazard_at(coordinates)).hazard
 
@@ -228,6 +264,7 @@ def gradient(
             random numbers. "auto" takes the first of these that applies.
         step: for differences, the change in each parameter as a share of its value; for a value of 0, the change.
     """
+    require_summaries(summaries)
     trial, parameters = under_rule(as_trial(data), missing), Parameters.of(chain(model), free)
     simulation = Simulation(ModelSource(parameters.model, trial, dict(summaries), key_words(key)), replicates)
     mean, derivatives = Routes(simulation, parameters, method, step).at(parameters)

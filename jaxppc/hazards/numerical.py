@@ -141,6 +141,9 @@ class CumulativeHazard(Hazard, Refinable):
     def noise(self) -> float:
         return 3 * TOLERANCE
 
+    def jumps(self, subject: Subject) -> Array:
+        return jnp.asarray(self.grid, float)
+
     def known_until(self, subject: Subject) -> Array:
         return jnp.asarray(self.grid, float)[-1]
 

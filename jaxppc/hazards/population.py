@@ -89,8 +89,14 @@ class OverEffects(Mixture, Refinable):
             is_accurate = change**2 <= tolerance(times.dtype) / 100
         return jnp.where(is_accurate | ~(cumulative >= 0), cumulative, UNRESOLVED)
 
+    def jumps(self, subject: Any) -> Array:
+        return self.hazard.jumps(self._typical(subject))
+
     def known_until(self, subject: Any) -> Array:
-        return self.hazard.known_until(subject.with_columns(dict.fromkeys(self.effects.names, 0.0)))
+        return self.hazard.known_until(self._typical(subject))
+
+    def _typical(self, subject: Trial) -> Trial:
+        return subject.with_columns(dict.fromkeys(self.effects.names, 0.0))
 
     def validate(self, trial: Trial) -> None:
         reads: set[str] = set()

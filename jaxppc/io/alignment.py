@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.io import records
 from jaxppc.io.replicates import NAME_THE_COLUMN, Batch, Subjects, batches, replicate_column
-from jaxppc.io.rows import NULLS, PRINTED, Rows, differ, is_numeric, shown
+from jaxppc.io.rows import PRINTED, Rows, differ, is_numeric, shown
 from jaxppc.io.table import as_table
 
 Result = TypeVar("Result")
@@ -41,10 +42,7 @@ class Alignment:
         (self.x, self.y, self.id), (self._x, self._y, self._id) = zip(*map(both_names, (x, y, id)), strict=True)
         self._all = rows = table.read()
         records.require_chosen(rows, self.where)
-        values = pd.Series(rows[self.y])
-        reasons = records.left_out(rows, self.y, self.where) | {
-            records.MISSING: (values.isna() | values.isin(NULLS)).to_numpy()
-        }
+        reasons = records.left_out(rows, self.y, self.where) | {records.MISSING: records.is_empty(rows[self.y])}
         self._used = records.kept(rows, reasons)
         self.observed, self.reasons = rows.where(self._used), reasons
         self.row_counts = records.describe_rows(reasons, len(rows), table.comments)
@@ -60,10 +58,11 @@ class Alignment:
         self._times = np.nan_to_num(rows.numbers(self._time), nan=_NO_TIME)
         self._replicate = replicate_column(self.simulated, rows, replicate)
         self._flags = records.flag_columns(self.simulated, self.where)
-        self._strata = [name for name in by if self.simulated.find(name)]
+        shared = [name for name in dict.fromkeys((*by, *_TELL_APART)) if name in rows and self.simulated.find(name)]
         has_repeats = pd.MultiIndex.from_arrays([self.subjects.codes, self._times]).has_duplicates
-        shared = [name for name in _TELL_APART if has_repeats and name in rows and self.simulated.find(name)]
-        self._keys = list(dict.fromkeys([*self._strata, *shared]))
+        self._keys = shared * has_repeats
+        # PRED may come from a run with other estimates.
+        self._checked = [name for name in shared if name in by or name.upper() not in ("PRED", self._x.upper())]
         # The simulated table may or may not have the rows that are left out here.
         unseen = {records.MISSING, *self._unseen_reasons()}
         layers = ((), unseen, {records.MDV, records.MISSING}, reasons.keys())
@@ -72,6 +71,9 @@ class Alignment:
         ]
         self._period: int | None = None
         self.simulated_rows = self.dropped_rows = 0
+        for name in (name for name in by if name not in rows and self.simulated.find(name)):
+            columns = self.observed.columns | {name: self.first_replicate(name).present(name)}
+            self.observed, self._checked = replace(self.observed, columns=columns), [*self._checked, name]
 
     def map(
         self, function: Callable[[np.ndarray], Result], read: Callable[[Rows, str], np.ndarray] = Rows.numbers
@@ -85,7 +87,7 @@ class Alignment:
             sizes, y = np.diff(batch.bounds), read(batch.rows, self._y)
             # Nearly always, every replicate has its rows in the order of the first.
             is_alike = np.full(len(sizes), np.all(sizes == len(template)))
-            for name in (self._id, self._x, *self._keys) if is_alike.all() else ():
+            for name in {self._id, self._x, *self._keys, *self._checked} if is_alike.all() else ():
                 is_alike &= _equal(batch.rows[name], template[name])
             if is_alike.all():
                 aligned = y.reshape(len(sizes), -1).take(order, axis=1)
@@ -116,7 +118,7 @@ class Alignment:
         return self.reasons.keys() - seen - ({records.MDV} if "MDV" in flags else set())
 
     def _batches(self, *others: str) -> Iterator[Batch]:
-        names = [self._id, self._x, self._y, *self._keys, *filter(None, [self._replicate]), *others]
+        names = [self._id, self._x, self._y, *self._keys, *self._checked, *filter(None, [self._replicate]), *others]
 
         def blocks() -> Iterator[Rows]:
             self.simulated_rows = self.dropped_rows = 0
@@ -162,7 +164,7 @@ class Alignment:
         partner = np.zeros(n, int)
         partner[ours] = theirs
         partner = partner[self._used]
-        for name in self._strata:
+        for name in self._checked:
             for row in np.flatnonzero(differ(rows[name][partner], self.observed[name]))[:1]:
                 raise ValueError(
                     f"{name} is {shown(rows[name][partner[row]])} in {rows.place(partner[row])}, but "
@@ -182,7 +184,7 @@ class Alignment:
         if len(extra):
             subject, time = (shown(rows[name][extra[0]]) for name in (self._id, self._x))
             faults.append(f"has an extra row for subject {subject} at {self._x} {time} ({rows.place(extra[0])})")
-        remedy = "Each replicate needs the observed rows, at the observed times."
+        remedy = "Each replicate needs the observed rows, at the observed times, and its rows must stay together."
         if batch.is_last and k == len(batch.labels) - 1 and not len(extra):
             remedy = "It is the last one, so the table may be cut short. Simulate again, or remove that replicate."
         elif self._replicate is None:

@@ -29,15 +29,19 @@ class Coding(NamedTuple):
         if event is not None and censored is not None:
             raise ValueError("Pass event= or censored=, not both.")
         if event is None and censored is None:
-            censored = table.find("CNSR") if table.find("AVAL") else None
-            event = None if censored else table.find("event", "DV")
+            censored, event = table.find("CNSR"), table.find("event", "DV")
+            if (censored or table.find("CENS")) and event:
+                raise ValueError(
+                    f"Either {event} or {censored or 'CENS'} may be the outcome of {table.source}. "
+                    "Name one with event= or censored=."
+                )
         time = time or table.find("AVAL", "TIME")
         if time is None or (flag := event or censored) is None:
             raise ValueError(
                 f"Name the outcome of {table.source}: time=, and either event= for a column that is 1 for an event, or "
                 f"censored= for one that is 0 for an event. Its columns are: {', '.join(table.names[:60])}."
             )
-        id = table.find("USUBJID", "ID") if id is None else table.column(id)
+        id = table.find("USUBJID", "ID", "SUBJID", "SUBJECT") if id is None else table.column(id)
         return Coding(id, table.column(time), table.column(flag), censored is not None)
 
     def describe(self) -> str:
@@ -85,20 +89,55 @@ class ObservedEvents:
         self.row_counts = f"{records.describe_rows(reasons, len(everything), table.comments)}; {coding.describe()}"
         if not len(rows):
             raise ValueError(f"There are no observations in {rows.source}: {self.row_counts}.")
-        records.require_one_endpoint(rows, list(self.where))
+        records.require_one_endpoint(rows, ())
         self.subjects = Subjects(np.arange(len(rows)) if coding.id is None else rows.present(coding.id))
         codes = self.subjects.codes
-        if coding.id is not None:
-            chosen = everything.where(~reasons.get(records.EXCLUDED, np.zeros(len(everything), bool)))
-            remedy = "Give each subject a row for their event or censoring, with EVID 0 and MDV 0."
-            chosen.require(
-                self.subjects.codes_of(chosen[coding.id]) >= 0, coding.id, "has a subject with no outcome", remedy
-            )
         self.time, self.event = coding.first(rows, codes, len(self.subjects))
+        if coding.id is not None:
+            self._everyone = Subjects(everything[coding.id])
+            self._require_whole(
+                rows,
+                everything.where(
+                    records.kept(
+                        everything, {x: out for x, out in reasons.items() if x in (records.EXCLUDED, records.COMMENT)}
+                    )
+                ),
+                coding.id,
+            )
         self.rows = rows.take(np.unique(codes, return_index=True)[1])
         self.constant = [
             name for name, x in rows.columns.items() if pd.Series(x).equals(pd.Series(self.rows[name][codes]))
         ]
+
+    def _require_whole(self, rows: Rows, chosen: Rows, id: str) -> None:
+        """Raise if a subject's outcome is in doubt: it stands twice, or only on rows that are left out."""
+        if self.coding.is_censoring:
+            is_first = ~pd.Series(self.subjects.codes).duplicated().to_numpy()
+            rows.require(is_first, id, "has a subject with several outcomes", "Choose one row for each with where=.")
+        subject = self.subjects.codes_of(chosen[id])
+        is_later = (self.time[subject] == 0) & ~self.event[subject] & (chosen.numbers(self.coding.time) > 0)
+        remedy = "Give each subject a row for their event or censoring, with EVID 0 and MDV 0."
+        chosen.require((subject >= 0) & ~(is_later & ("RTTE" not in rows)), id, "has a subject with no outcome", remedy)
+
+    def columns_to_compare(self, table: Table, by: Sequence[str] = ()) -> list[str]:
+        """The columns of another table that `chosen` and `subjects_of` read."""
+        return [name for name in (*by, *records.ENDPOINTS, *self.where) if table.find(name)]
+
+    def chosen(self, rows: Rows, id: str) -> Rows:
+        """Another table's rows, without the subjects that `where` leaves out here."""
+        if len(self._everyone) == len(self.subjects):
+            return rows
+        return rows.where((self.subjects.codes_of(rows[id]) >= 0) | (self._everyone.codes_of(rows[id]) < 0))
+
+    def subjects_of(self, rows: Rows, id: str, by: Sequence[str] = ()) -> np.ndarray:
+        """The subject of each row of another table, which must have the observed endpoint and strata."""
+        subject = self.subjects.codes_of(rows.present(id))
+        rows.require(subject >= 0, id, "has a subject who was not observed", "Keep to the observed subjects.")
+        records.require_one_endpoint(rows, ())
+        for name in (name for name in (*by, *records.ENDPOINTS) if name in rows and name in self.rows):
+            is_same = ~differ(rows[name], self.rows[name][subject])
+            rows.require(is_same, name, "is not as observed for that subject", "Keep to the observed design.")
+        return subject
 
     def covariate(self, name: str) -> Any:
         values = self.rows.present(name)
@@ -119,9 +158,9 @@ class ObservedEvents:
         """`function` of a simulated table's times and events `[replicate, subject]`, for one batch after another."""
         if (id := coding.id) is None or self.coding.id is None:
             raise ValueError("Both tables need a column of subjects, to match them by. Name it with id=.")
-        n, strata = len(self.subjects), [name for name in by if table.find(name)]
+        n = len(self.subjects)
         flags = [*records.flag_columns(table, self.where), *filter(None, [table.find("RTTE"), replicate])]
-        blocks = table.blocks([id, coding.time, coding.flag, *strata, *flags])
+        blocks = table.blocks([id, coding.time, coding.flag, *self.columns_to_compare(table, by), *flags])
 
         def by_runs(rows: Rows) -> np.ndarray:
             """If each subject has one run of rows in each replicate, the runs tell them apart."""
@@ -129,13 +168,7 @@ class ObservedEvents:
 
         def reduced(batch: Batch) -> Any:
             rows, size = batch.rows, len(batch.labels)
-            subject = self.subjects.codes_of(rows.present(id))
-            rows.require(subject >= 0, id, "has a subject who was not observed", "Simulate the observed subjects.")
-            for name in strata:
-                is_same = ~differ(rows[name], self.rows[name][subject])
-                rows.require(
-                    is_same, name, "is not as observed for that subject", "Replicates must have the observed design."
-                )
+            subject = self.subjects_of(rows, id, by)
             time, event = coding.first(rows, subject + np.repeat(np.arange(size) * n, np.diff(batch.bounds)), size * n)
             for k, missing in zip(*np.divmod(np.flatnonzero(time < 0)[:1], n), strict=True):
                 cause = (
@@ -149,8 +182,8 @@ class ObservedEvents:
                 )
             return function(time.reshape(size, n), event.reshape(size, n))
 
-        kept = (rows.where(records.kept(rows, coding.left_out(rows, self.where))) for rows in blocks)
-        stream = batches(kept, replicate, by_runs)
+        kept = (self.chosen(rows.where(records.kept(rows, coding.left_out(rows, self.where))), id) for rows in blocks)
+        stream = batches(kept, replicate, by_runs, id)
         return in_threads(reduced, stream, available_cores())
 
 
@@ -169,9 +202,9 @@ def first_events(
 
     Args:
         table: a data frame or a path: ADTTE, or NONMEM or Monolix data.
-        time, id: by default AVAL or TIME, and USUBJID or ID.
+        time, id: by default AVAL or TIME, and USUBJID, ID, SUBJID or SUBJECT.
         event, censored: a column that is 1 for an event, or one that is 0 for an event and positive if censored. By
-            default CNSR for ADTTE, and otherwise "event" or DV.
+            default CNSR, "event" or DV.
         where: the values to keep, such as `{"PARAMCD": "OS"}`.
 
     >>> print(first_events({"ID": [1, 1, 2, 2], "TIME": [0, 4, 0, 9], "DV": [0, 1, 0, 0]}))

@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     skipped: int  # The lines before the first row.
     comment_marks: str
     has_decimal_comma: bool
+    text_columns: list[str]  # Those that start with words, and no number.
 
 
 def find_layout(lines: list[str], source: str, names: Sequence[str] | None, decimal: str | None) -> Layout:
@@ -39,17 +40,22 @@ def find_layout(lines: list[str], source: str, names: Sequence[str] | None, deci
             "columns with open_table(path, names=[...]), or --sim-columns on the command line."
         )
     found = [] if header is None else _column_names(rows[header], width)
-    names = found if names is None else list(names)
-    if header is None and len(names) != width:
+    names = found if names is None else list(map(str, names))
+    if len(names) != width and names is not found:
         raise ValueError(f"{len(names)} column names were given for {source}, but its rows have {width} fields.")
     skipped = 0 if header is None else header + 1
     body = [fields for k, fields in rows.items() if k >= skipped and (header is None or fields != rows[header])]
+    if header is not None and len(names) == width - 1:  # R writes row names first; others end rows with a separator.
+        names = ["", *names] if any(fields[-1] for fields in body) else [*names, ""]
     marks = _comment_marks([fields[0] for fields in body], names[0])
-    fields = [field for row in body if not row[0].startswith(tuple(marks)) for field in row]
-    has_comma = separator != "," and (
-        _has_decimal_comma(fields, separator, source) if decimal is None else decimal == ","
-    )
-    return Layout(separator, _distinct(names), "" if header is None else lines[header], skipped, marks, has_comma)
+    body, names = [row for row in body if not row[0].startswith(tuple(marks))], _distinct(names)
+    fields = [field for row in body for field in row]
+    has_comma = _has_decimal_comma(fields, separator, source) if decimal is None else decimal == ","
+    columns = zip(names, zip(*body, strict=False), strict=False)
+    words = [
+        name for name, column in columns if not any(map(is_number, column)) and set(column) - {*NULLS, "Inf", "-Inf"}
+    ]
+    return Layout(separator, names, "" if header is None else lines[header], skipped, marks, has_comma, words)
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -108,9 +114,11 @@ def _distinct(names: list[str]) -> list[str]:
 
 def _comment_marks(firsts: list[str], name: str) -> str:
     """A row that starts with C is a comment only among numbers, so that a study called CDISC01 is none."""
+    if name.upper() == "C":
+        return "#Cc"
     marked = [field for field in firsts if field.startswith("C")]
     others = [field for field in firsts if not field.startswith(("C", "#"))]
-    is_nonmem = name.upper() in ("C", "ID") or (marked and not any(field[1:2].isalpha() for field in marked))
+    is_nonmem = name.upper() == "ID" or (marked and all(re.match(r"C[^A-Za-z]", field) for field in marked))
     has_numbers = others and all(is_number(field) or field in NULLS for field in others)
     return "#C" if is_nonmem and has_numbers else "#"
 

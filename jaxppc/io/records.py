@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxppc.io.rows import Rows, canonical, shown
+from jaxppc.io.rows import NULLS, Rows, canonical, is_numeric, shown
 from jaxppc.io.table import Table
 
 EXCLUDED, DOSE, MDV, MISSING = "not chosen by where", "dose or other event", "MDV", "without a value"
+COMMENT = "marked C"
 ENDPOINTS = ("PARAMCD", "DVID", "YTYPE", "OBSID")
 
 
@@ -22,7 +23,7 @@ def as_where(where: Any) -> dict[str, list]:
 def flag_columns(table: Table, where: Mapping[str, list]) -> list[str]:
     """The columns of this table that `left_out` reads."""
     flags = [name for name in ("EVID", "MDV") if table.find(name)] or ["AMT"]
-    return [name for name in (*where, *flags) if table.find(name)]
+    return [name for name in (*where, *flags, "C") if table.find(name)]
 
 
 def left_out(rows: Rows, y: str, where: Mapping[str, list]) -> dict[str, np.ndarray]:
@@ -33,13 +34,21 @@ def left_out(rows: Rows, y: str, where: Mapping[str, list]) -> dict[str, np.ndar
             codes, labels = pd.factorize(rows[name], use_na_sentinel=False)
             is_other = np.array([canonical(label) not in wanted for label in labels], bool)[codes]
             reasons[EXCLUDED] = reasons.get(EXCLUDED, False) | is_other
+    if "C" in rows.columns and not is_numeric(rows["C"]):
+        reasons[COMMENT] = pd.Series(rows["C"]).isin(["C", "c"]).to_numpy()
     if "EVID" in rows:
         reasons[DOSE] = rows.numbers("EVID") > 0
     if "MDV" in rows:
         reasons[MDV] = rows.numbers("MDV") > 0
     if "AMT" in rows and not reasons.keys() & {DOSE, MDV}:  # In Monolix, one row can be a dose and an observation.
-        reasons[DOSE] = (rows.numbers("AMT") > 0) & (pd.isna(rows[y]) | (rows[y] == 0))
+        reasons[DOSE] = (rows.numbers("AMT") > 0) & (
+            is_empty(rows[y]) | (pd.to_numeric(np.asarray(rows[y]), errors="coerce") == 0)
+        )
     return reasons
+
+
+def is_empty(values: Any) -> np.ndarray:
+    return np.isnan(values) if is_numeric(values) else (pd.isna(values) | pd.Series(values).isin(NULLS)).to_numpy()
 
 
 def kept(rows: Rows, reasons: Mapping[str, np.ndarray]) -> np.ndarray:

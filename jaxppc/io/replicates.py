@@ -44,7 +44,7 @@ class Subjects:
 
     def codes_of(self, ids: Any) -> np.ndarray:
         """The position of each among the observed, or -1."""
-        starts = changes(ids)
+        starts = changes(ids)[: len(ids)]
         heads = np.asarray(ids[starts])
         codes = self._index.get_indexer(pd.Index(heads))
         if (is_unknown := codes < 0).any():
@@ -60,14 +60,24 @@ def replicate_column(simulated: Table, observed: Rows, stated: str | None) -> st
     return simulated.find(*(x for x in _USUAL_NAMES if x not in observed or len(pd.unique(observed[x])) == 1))
 
 
-def batches(blocks: Iterator[Rows], column: str | None, infer: Callable[[Rows], np.ndarray]) -> Iterator[Batch]:
-    """Replicates, by their column or else from the starts that `infer` finds in rows that begin with one."""
+def batches(
+    blocks: Iterator[Rows], column: str | None, infer: Callable[[Rows], np.ndarray], id: str | None = None
+) -> Iterator[Batch]:
+    """Replicates, by their column or else from the starts that `infer` finds in rows that begin with one.
+
+    Pass `id` if nothing later would notice two replicates with one number.
+    """
     blocks = filter(len, blocks)
     if (held := next(blocks, None)) is None:
         raise ValueError("The simulated table has no observation rows. Check its EVID and MDV columns, and where=.")
     starts = None if column is None else changes(held.present(column))
     if column is not None and starts is not None and len(pd.unique(held[column][starts])) < len(starts):
         held = Rows.joined([held, *blocks])  # The replicates are interleaved, so all of them are needed.
+        if id is not None:
+            runs = np.union1d(changes(held[column]), changes(held.present(id)))
+            is_new = ~pd.MultiIndex.from_arrays([held[column][runs], held[id][runs]]).duplicated()
+            remedy = "Give each replicate a number of its own, and sort the rows by replicate."
+            held.take(runs).require(is_new, column, "appears again for a subject", remedy)
         held, starts = held.take(np.argsort(pd.factorize(held.present(column))[0], kind="stable")), None
     seen: set[Any] = set()
     for following in itertools.chain(blocks, [None]):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jaxppc.core.arrays import as_floats
 from jaxppc.core.threads import available_cores, in_threads
@@ -57,7 +58,7 @@ class Table(abc.ABC):
 
 class _Frame(Table):
     def __init__(self, frame: Any, source: str):
-        names = list(frame if isinstance(frame, Mapping) else frame.columns)
+        names = list(frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns))
         self._frame, self._keys, self.names, self.source = frame, names, list(map(str, names)), source
 
     def _blocks(self, names: list[str]) -> Iterator[Rows]:
@@ -72,7 +73,10 @@ class _Text(Table):
     def __init__(self, path: Path, source: str, names: Sequence[str] | None, decimal: str | None, check_ids: bool):
         head = next(pieces(path, source, _HEAD_BYTES), (1, b""))[1]
         if b"\0" in head or b"\r" in head.replace(b"\r\n", b"").rstrip():
-            raise ValueError(f"{source} is not plain UTF-8 text with LF or CRLF line ends. Save it as CSV in UTF-8.")
+            raise ValueError(
+                f"{source} is not UTF-8 text with LF or CRLF line ends. Save it as CSV in UTF-8. "
+                "If it is gzipped, its name must end in .gz."
+            )
         lines = decode(head, source).replace("\r", "").split("\n")[:_HEAD_LINES]
         self._path, self._parser = path, Parser(find_layout(lines, source, names, decimal), source, check_ids)
         self.names, self.source = self._parser.layout.names, source
@@ -124,7 +128,8 @@ def open_table(
         if start.startswith(b"PAR1"):
             return _Parquet(path, source)
         if start.startswith(b"HEADER RECORD*******"):
-            return _Frame(_sas_transport(path), source)
+            with _reading(source, ValueError):
+                return _Frame(_sas_transport(path), source)
         return _Text(path, source, names, decimal, check_ids)
 
 
@@ -156,7 +161,7 @@ def as_table(table: Any, role: str) -> Table:
         return table
     if isinstance(table, str | os.PathLike):
         return open_table(table)
-    if not (isinstance(table, Mapping) or hasattr(table, "columns")):
+    if not (isinstance(table, Mapping) or (hasattr(table, "shape") and hasattr(table, "columns"))):
         raise ValueError(
             f"The {role} table must be a data frame, a dict of columns or a path, not {type(table).__name__}."
         )
@@ -182,10 +187,8 @@ def _sas_transport(path: Path) -> pd.DataFrame:
 
 
 @contextlib.contextmanager
-def _reading(source: str) -> Iterator[None]:
+def _reading(source: str, *others: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, ValueError) as error:
-        if source in str(error) and not isinstance(error, OSError):
-            raise
+    except (OSError, EOFError, pa.ArrowException, *others) as error:
         raise ValueError(f"Cannot read {source}: {getattr(error, 'strerror', None) or error}") from None

@@ -17,6 +17,7 @@ from jaxppc.io.rows import NULLS, Rows
 BLOCK_BYTES = 2**22
 _NEWLINE, _RETURN, _BLANK = b"\n\r "
 _FORTRAN = r"^([-+]?\d*\.\d*)(?:[Dd]([-+]?\d+)|([-+]\d\d\d))$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
 _FIVE_DIGITS = r"^\d\.\d{4}E\+(0[5-9]|[1-9]\d)$"
 
 
@@ -67,7 +68,10 @@ class Parser:
             table = None
         if table is None or len(table) != len(places):
             self._explain(lines, places)
-        columns = {name: self._column(table[name].combine_chunks(), name, places, name in as_text) for name in names}
+        columns = {
+            name: self._column(table[name].combine_chunks(), name, places, name in (*as_text, *layout.text_columns))
+            for name in names
+        }
         return Rows(columns, places, self.source, "line")
 
     def _is_row(self, lines: pa.Array, initials: np.ndarray, first: int) -> np.ndarray:
@@ -79,14 +83,15 @@ class Parser:
         def starting(pattern: str) -> np.ndarray:
             return pc.match_substring_regex(lines, rf"^\s*{pattern}").to_numpy(zero_copy_only=False)
 
-        header = r"\s*".join(map(re.escape, self.layout.header.encode("ascii", "replace").decode().split()))
+        # Arrow matches these lines byte by byte.
+        header = r"\s*".join("".join(rf"\x{byte:02x}" for byte in word) for word in self.layout.header.encode().split())
         is_title = starting(TITLE)
-        is_header = starting(rf"{header}\s*$".replace(r"\?", "[^,;]+"))
+        is_header = starting(rf"{header}\s*$")
         is_comment = starting(f'"?[{self.layout.comment_marks}]') & ~is_header
         is_row[unsure] = ~(is_title | is_header | is_comment | starting(r'[\s,;|"]*$'))
         self.comments[first] = int(is_comment.sum())
         for k in np.flatnonzero(is_title[:-1] & (np.diff(unsure) == 1) & is_row[unsure[1:]]) + 1:
-            fields = split(lines[k].as_py().decode(errors="replace"), self.layout.separator)
+            fields = split(decode(lines[k].as_py(), self.source, first + unsure[k]), self.layout.separator)
             if not any(map(is_number, fields)):
                 raise ValueError(
                     f"Line {first + unsure[k]} of {self.source} starts a table with other columns: "
@@ -96,6 +101,15 @@ class Parser:
 
     def _column(self, text: pa.Array, name: str, places: np.ndarray, as_text: bool) -> np.ndarray:
         text = text if self.layout.separator == BLANKS else pc.ascii_trim_whitespace(text)
+        for row in (
+            np.flatnonzero(pc.match_substring_regex(text, _GROUPED))[:1]
+            if self.layout.has_decimal_comma and not as_text
+            else ()
+        ):
+            raise ValueError(
+                f"Line {places[row]} of {self.source} has {text[row].as_py()}, but its decimal mark seems to be a "
+                "comma. Save it without thousands separators, or pass decimal='.'."
+            )
         if as_text or (numbers := _as_numbers(text)) is None:
             if self.layout.has_decimal_comma:
                 text = pc.replace_substring_regex(text, r"^([-+]?\d*),(\d+([Ee][-+]?\d+)?)$", r"\1.\2")
@@ -106,14 +120,27 @@ class Parser:
                 numbers = _as_numbers(nulls)
         if numbers is None or as_text:  # Among words, NA may be North America.
             return pc.if_else(pc.is_in(text, pa.array(["", "."])), None, text).to_numpy(zero_copy_only=False)
-        if self.check_ids and name.upper() == "ID" and np.any(numbers >= 1e5):
-            for row in np.flatnonzero(pc.match_substring_regex(text, _FIVE_DIGITS))[:1]:
-                raise ValueError(
-                    f"Line {places[row]} of {self.source} has ID {text[row].as_py()}, rounded to five digits, so "
-                    "several subjects may share it. Write the table with IDFORMAT=I or FORMAT=s1PE15.8. If no digit "
-                    "was lost, pass check_ids=False, or --no-check-ids on the command line."
-                )
+        if self.check_ids and name.upper() in ("ID", "SUBJID", "USUBJID"):
+            self._require_distinct(text, numbers, places)
         return numbers
+
+    def _require_distinct(self, text: pa.Array, numbers: np.ndarray, places: np.ndarray) -> None:
+        """Raise if several subjects may have come to share a number."""
+        way_out = "If no subjects merge, pass check_ids=False, or --no-check-ids on the command line."
+        if np.any(numbers >= 1e5) and (is_rounded := np.flatnonzero(pc.match_substring_regex(text, _FIVE_DIGITS))).size:
+            raise ValueError(
+                f"Line {places[is_rounded[0]]} of {self.source} has ID {text[is_rounded[0]].as_py()}, rounded to five "
+                f"digits, so subjects may share it. Write the table with IDFORMAT=I or FORMAT=s1PE15.8. {way_out}"
+            )
+        starts = np.flatnonzero(np.append(True, pc.not_equal(text[1:], text[:-1])) & (numbers == numbers))
+        starts = starts[np.argsort(numbers[starts], kind="stable")]
+        spellings = text.take(starts)
+        is_twin = (np.diff(numbers[starts]) == 0) & np.asarray(pc.not_equal(spellings[1:], spellings[:-1]), bool)
+        for k in np.flatnonzero(is_twin)[:1]:
+            raise ValueError(
+                f"The IDs {spellings[k].as_py()} and {spellings[k + 1].as_py()}, in lines {places[starts[k]]} and "
+                f"{places[starts[k + 1]]} of {self.source}, are the same number. Put a letter before each ID. {way_out}"
+            )
 
     def _explain(self, lines: pa.Array, places: np.ndarray) -> NoReturn:
         for place, line in zip(places, lines.to_pylist(), strict=True):

@@ -12,7 +12,7 @@ from jaxppc.checks.findings import cell_name
 from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.tables.discrepancies import NpdeResult
-from jaxppc.checks.tables.vpc import VpcResult
+from jaxppc.checks.tables.vpc_result import VpcResult
 from jaxppc.comparison.result import Comparison
 from jaxppc.gradients.recalibration import Recalibration
 from jaxppc.gradients.sensitivity import Sensitivity

@@ -12,13 +12,13 @@ from jaxppc.checks.event_result import EventResult
 from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.tables.discrepancies import NpdeResult
-from jaxppc.checks.tables.vpc import VpcResult
+from jaxppc.checks.tables.vpc_result import VpcResult
 from jaxppc.comparison.result import FEW
 from jaxppc.core.readable import Readable
 from jaxppc.gradients.recalibration import Recalibration
 from jaxppc.gradients.sensitivity import Sensitivity
 from jaxppc.reporting.catalogue import kinds_of, panels_of
-from jaxppc.reporting.plots import draw_figure, target_of
+from jaxppc.reporting.plots import caption_of, draw_figure
 
 _PANELS_PER_FIGURE = 9
 
@@ -128,7 +128,7 @@ def _figures(result: Readable, kinds: list[str], log: str) -> list[str]:
         per_figure = 1 if panels[0].size else _PANELS_PER_FIGURE
         for start in range(0, len(panels), per_figure):
             svg = io.BytesIO()
-            draw_figure(panels[start : start + per_figure], Figure, target_of(result), log).savefig(
+            draw_figure(panels[start : start + per_figure], Figure, caption_of(result, kind), log).savefig(
                 svg, format="svg", dpi=150, metadata={"Date": None}
             )
             images.append(base64.b64encode(svg.getvalue()).decode())

@@ -116,8 +116,9 @@ def over_time(ax: Axes, result: Residuals) -> None:
     """The sum of the martingale residuals as it builds up: it rises where there are more events than predicted."""
     times, expected = result.expected_by_time
     observed = np.sort(result.trial["time"][result.trial["event"]]).searchsorted(times, side="right")
-    margin = 2 * np.sqrt(expected)
-    ax.fill_between(times, -margin, margin, color=style.SIMULTANEOUS, lw=0, label="± 2 SE, pointwise")
+    if not result.is_fitted:  # A fit pins the curve down, so these limits would be far too wide.
+        margin = 2 * np.sqrt(expected)
+        ax.fill_between(times, -margin, margin, color=style.SIMULTANEOUS, lw=0, label="± 2 SE, pointwise")
     ax.axhline(0, color=style.MODEL, lw=1, ls="--", label="Expected")
     ax.plot(times, observed - expected, color=style.OBSERVED, lw=1.3, label="Observed")
     style.finish(ax, f"Martingale by {result.time_name}", result.time_name, "Events minus expected, so far")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from jaxppc.checks.result import CheckResult
+from jaxppc.checks.tables.vpc_result import VpcResult
 from jaxppc.comparison.result import Comparison
 from jaxppc.core.readable import Readable
 from jaxppc.reporting import style
@@ -40,7 +41,7 @@ def plot(
 
         if len(chosen) > MAX_PANELS:
             raise ValueError(f"This figure would have {len(chosen)} panels. Choose at most {MAX_PANELS} with panels=.")
-        return draw_figure(chosen, plt.figure, target_of(result), log)
+        return draw_figure(chosen, plt.figure, caption_of(result, kind), log)
     axes = np.ravel(ax)
     if len(axes) < len(chosen) and (panels is not None or len(axes) > 1):
         raise ValueError(
@@ -55,7 +56,7 @@ def plot(
         frameon=False,
         handlelength=1,
         columnspacing=1,
-        title=target_of(result),
+        title=caption_of(result, kind),
         title_fontsize=8,
         alignment="left",
         **above,
@@ -63,8 +64,10 @@ def plot(
     return axes[0].get_figure(root=True)
 
 
-def target_of(result: Readable | Comparison) -> str | None:
-    """Whether the check is conditional or for the population, in a few words."""
+def caption_of(result: Readable | Comparison, kind: str | None) -> str | None:
+    """What a reader must know of a figure: whether it is conditional or for the population, or its percentiles."""
+    if isinstance(result, VpcResult) and "quantiles" in result and kind in (None, "quantiles"):
+        return f"Percentiles: {', '.join(f'{100 * p:g}' for p in result['quantiles'].axes[1].labels)}"
     target = result.settings.target if isinstance(result, CheckResult) else ""
     return f"Target: {target.split()[0].rstrip(':')}" if target else None
 
@@ -94,7 +97,7 @@ def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], titl
     handles, labels = _legend_entries(axes)
     if not labels:
         return figure
-    across = math.ceil(len(labels) / math.ceil(len(labels) / int(size[0] / 1.75)))
+    across = math.ceil(len(labels) / math.ceil(len(labels) / int(size[0] / 2.0)))
     figure.legend(
         handles,
         labels,

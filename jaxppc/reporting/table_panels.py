@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from jaxppc.checks.tables.discrepancies import NpdeResult
-from jaxppc.checks.tables.vpc import VpcResult
+from jaxppc.checks.tables.vpc_result import VpcResult
 from jaxppc.comparison.result import show
 from jaxppc.core.bins import in_ranges
 from jaxppc.reporting import style
@@ -21,13 +21,16 @@ _CHECKED = np.array([0.05, 0.5, 0.95])
 def percentiles(ax: Axes, result: VpcResult, stratum: str) -> None:
     """Each observed percentile in its bands, over the observations."""
     points = result.observations[result.observations["stratum"] == stratum]
+    for axis in (
+        x for x in "xy" if getattr(ax, f"get_{x}scale")() == "log" and np.mean(points[x].between(-1e300, 0)) > 0.3
+    ):
+        raise ValueError(
+            f"Many values of {axis} are not positive, so a logarithmic axis would hide them. Are they logs?"
+        )
     probabilities = np.array(result["quantiles"].axes[1].labels)
     for k, probability in enumerate(probabilities):
         is_outer = probability != 0.5 and len(probabilities) > 1
-        x, row = _curve(ax, result, "quantiles", stratum, (k,), _OUTER if is_outer else None)
-        if np.isfinite(row.median[-1]):
-            place: Any = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "color": style.MUTED}
-            ax.annotate(f"{100 * probability:g}%", (x[-1], row.median[-1]), size=style.SMALL - 1, **place)
+        _curve(ax, result, "quantiles", stratum, (k,), _OUTER if is_outer else None)
     style.scatter(ax, points["x"], points["y"], style.MUTED, "Observations", faint=True)
     for limit in result.limits:
         ax.axhline(limit, color=style.MUTED, lw=0.8, ls=":", label="Quantification limit")
@@ -40,12 +43,12 @@ def binned(ax: Axes, result: VpcResult, name: str, stratum: str, index: tuple[in
     category = [f"{result.y_name} = {show(result[name].axes[1].labels[k])}" for k in index]
     labels = {"below": "Below limit", "above": "Above limit", "shares": "Share", "mean": f"Mean {result.y_name}"}
     if name not in ("mean", "sd"):
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     title = ", ".join([stratum] * (result.bins["stratum"].nunique() > 1) + category)
     _finish(ax, result, stratum, title, labels.get(name, f"SD of {result.y_name}"))
 
 
-def _curve(ax: Axes, result: VpcResult, name: str, stratum: str, index: tuple[int, ...], colours: Any) -> Any:
+def _curve(ax: Axes, result: VpcResult, name: str, stratum: str, index: tuple[int, ...], colours: Any) -> None:
     cells = np.flatnonzero(result.bins["stratum"] == stratum)
     row, x = result[name].select((cells, *index)), result.bins["x"].to_numpy()[cells]
     if len(x) == 1:  # A band needs a width.
@@ -56,7 +59,6 @@ def _curve(ax: Axes, result: VpcResult, name: str, stratum: str, index: tuple[in
         draw_bands(ax, x, row, colours=colours)
     ax.plot(x, row.observed, "o-", ms=3, color=style.OBSERVED, lw=1.0 if colours else 1.5, label="Observed", zorder=3)
     mark_outside(ax, x, row.observed, row, size=5.5)
-    return x, row
 
 
 def _finish(ax: Axes, result: VpcResult, stratum: str, title: str, label: str) -> None:

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -57,11 +58,38 @@ def draw_times(hazard: Hazard, reach: Reach | None, key: PRNGKeyArray, trial: Tr
         # Compiling as one piece is quicker for a single replicate, but would hide what no draw feeds.
         times = (_tabulated if is_traced(key) else _compiled)(hazard, trial, targets, reach.end)
         failed = ~(times >= 0) | (reach.is_exhaustive & (times == np.inf))
-        return times, {TOO_COARSE: times == INACCURATE, FAILED: failed}
+        return _guarded(times, hazard, trial, reach.end), {TOO_COARSE: times == INACCURATE, FAILED: failed}
     times = own_values(hazard.inverse, trial, targets)
     # A test that does not read the draws is made once per run, and lets XLA keep the simulation in one loop.
     tested = own_values(hazard.cumulative, trial, jnp.ones(trial.n_subjects)) if hazard.is_built_in else times
-    return times, {FAILED: ~(tested >= 0)}
+    return _guarded(times, hazard, trial, np.inf), {FAILED: ~(tested >= 0)}
+
+
+def _guarded(times: AnyArray, hazard: Hazard, trial: Trial, end: AnyArray) -> AnyArray:
+    """The times, but their gradient raises if the hazard pauses: a time then jumps across the pause."""
+    if not is_traced(times) or jax.eval_shape(lambda: trial.map_subjects(hazard.jumps)).shape[1] < 2:
+        return times
+    return _unless_paused(times, (hazard, trial.with_columns({}), jnp.asarray(end, float)))
+
+
+@eqx.filter_custom_jvp
+def _unless_paused(times: AnyArray, model: tuple) -> AnyArray:
+    return times
+
+
+@_unless_paused.def_jvp
+def _unless_paused_jvp(primals: tuple, tangents: tuple) -> tuple[AnyArray, AnyArray]:
+    times, (hazard, trial, end) = primals
+
+    def pauses(subject: Trial) -> AnyArray:
+        knots = jnp.sort(jnp.clip(jnp.nan_to_num(jnp.append(hazard.jumps(subject), end), nan=end), 0, end))
+        cumulative = hazard.cumulative(knots, subject)
+        is_flat = (jnp.diff(knots) > 1e-3 * knots[1:]) & (jnp.diff(cumulative) <= 1e-6 * cumulative[1:])
+        return jnp.any(is_flat & (cumulative[1:] > 0) & (cumulative[1:] < 0.999 * cumulative[-1]))
+
+    message = "The hazard is zero for a time, so event times jump, and their gradient is biased. Use ppc.gradient."
+    weight = eqx.error_if(jnp.ones_like(times), trial.map_subjects(pauses), message)
+    return times, jnp.zeros_like(times) if tangents[0] is None else weight * tangents[0]
 
 
 def _tabulated(hazard: Hazard, trial: Trial, targets: AnyArray, end: AnyArray) -> AnyArray:

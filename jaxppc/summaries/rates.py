@@ -60,7 +60,7 @@ class ResponseRate(Mean):
             raise ValueError("ResponseRate takes one set of values with at_least or at_most, or a function as rule.")
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        values = [self._held(read(source, trial)) for source in self.values]
+        values = [self._held(read(source, trial), trial) for source in self.values]
         responds = self._within_limits(values[0]) if self.rule is None else self._by_rule(values)
         xp = namespace(responds, values)
         missing: AnyArray = False
@@ -71,14 +71,18 @@ class ResponseRate(Mean):
         imputed = 0.0 if trial.design.missing_rule == "non-responder" else np.nan
         return (at_visit(xp.where(missing, imputed, self._with_gradient(responds, trial)), trial, self.visit),)
 
-    def _held(self, values: AnyArray) -> AnyArray:
-        if self.probability is None or not is_traced(values):
+    def _has_probability(self, trial: Trial) -> bool:
+        """A response that is carried forward does not have the chance of the visit that it stands for."""
+        return self.probability is not None and trial.design.missing_rule != "locf"
+
+    def _held(self, values: AnyArray, trial: Trial) -> AnyArray:
+        if not self._has_probability(trial) or not is_traced(values):
             return without_gradient(values, _NO_GRADIENT)
         return lax.stop_gradient(values)
 
     def _with_gradient(self, responds: AnyArray, trial: Trial) -> AnyArray:
         """The responses as they are, with the gradient of their expected value."""
-        if self.probability is None or not is_traced(responds):
+        if self.probability is None or not self._has_probability(trial) or not is_traced(responds):
             return responds.astype(float)
         chance = read(self.probability, trial)
         if chance.shape != responds.shape:

@@ -77,6 +77,13 @@ def test_a_numerical_hazard_in_float32_fits_like_its_closed_form(hazard, trial):
     np.testing.assert_allclose(ours["se"], exact["se"], rtol=0.02)
 
 
+def test_the_rate_of_a_cumulative_hazard_on_either_side_of_a_jump():
+    hazard = ppc.CumulativeHazard(lambda p, t, x: 0.1 * t - 0.09 * jnp.maximum(t - 14, 0), grid=[0, 14, 28])
+    time, rate = np.array([13.99, 14, 14.05, 28]), np.array([0.1, 0.1, 0.01, 0.01])
+    exact = np.log(rate) - 1.4 - rate * (time - 14)
+    np.testing.assert_allclose(ppc.log_likelihood(hazard, {"time": time, "event": np.ones(4)}), exact, atol=2e-3)
+
+
 def test_events_found_at_visits_are_interval_censored(trial):
     data = trial.assign(time=np.ceil(trial["time"] / 5) * 5)
 
@@ -127,6 +134,7 @@ def test_a_fit_is_refitted_on_its_own_data_only(trial):
     assert "0 of 499 refits failed" in str(refitted).replace("\n" + 23 * " ", " ")
     assert not plugged.settings.refits
     assert not ppc.check_events(fit, data.assign(days=0.9 * data["days"]), **options).settings.refits
+    assert not ppc.check_events(fit, data.assign(auc=2 * data["auc"]), **options).settings.refits
     np.testing.assert_allclose(refitted.calibration["discrepancy"], plugged.calibration["discrepancy"], atol=1e-8)
     assert (refitted["risk"].sd[0] < 0.75 * plugged["risk"].sd[0]).all()
     from_start = ppc.check_events(START, data[::-1], "days", refit=True, **options)

@@ -3,6 +3,7 @@ import itertools
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
+import pytest
 
 from jaxppc.core.bins import in_ranges
 
@@ -29,7 +30,8 @@ def test_no_bin_is_empty_and_ties_stay_together(x, count, binning):
     assert np.all((bins.low[bins.codes] <= x) & (x <= bins.high[bins.codes]))
 
 
-def test_the_default_finds_nominal_times_and_leaves_no_straggler_alone():
-    nominal = np.tile([0.5, 1, 2, 4, 8, 24], 40)
+@pytest.mark.parametrize("subjects", [40, 150])
+def test_the_default_finds_nominal_times_and_leaves_no_straggler_alone(subjects):
+    nominal = np.tile([0.5, 1, 2, 4, 8, 24], subjects)
     x = np.append(nominal * np.random.default_rng(0).lognormal(0, 0.05, nominal.size), 70)
-    assert in_ranges(x, None, "count").codes.tolist() == [*range(6)] * 40 + [5]
+    assert in_ranges(x, None, "count").codes.tolist() == [*range(6)] * subjects + [5]

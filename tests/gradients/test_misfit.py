@@ -164,12 +164,22 @@ class Hill(ppc.Hazard):
         return targets / self.cumulative(jnp.ones(1), subject)
 
 
-def test_a_nan_or_falsely_zero_derivative_raises(trial):
-    result = ppc.check_events(Hill(*np.array([1, 0.5, 0.95])), trial, horizons=HORIZONS, replicates=39)
+def test_a_nan_derivative_raises_and_a_hidden_jump_gets_differences(trial):
+    result = ppc.check_events(Hill(*np.array([1, 0.5, 0.99])), trial, horizons=HORIZONS, replicates=39)
     with pytest.raises(ValueError, match=r"'ec50' is not finite.*Emax"):
         ppc.sensitivity(result)
-    with pytest.raises(ValueError, match="changes with 'onset', but its derivative is zero"):
-        ppc.sensitivity(result, free="onset")
+    found = ppc.sensitivity(result, free="onset")
+    assert (found.methods == "differences").all(axis=None) and (found.derivatives > 0).all(axis=None)
+
+
+def test_a_far_error_is_found_and_a_trial_without_events_is_refused(trial):
+    hazard = ppc.Proportional(ppc.Weibull(1.3, 2000), {"auc": 0.5})
+    best = ppc.sensitivity(
+        ppc.check_events(hazard, trial, horizons=HORIZONS, by="arm"), free=["scale", "auc"]
+    ).parameters
+    assert best.index[0] == "scale" and best["best"].iloc[0] == pytest.approx(20, rel=0.2)
+    with pytest.raises(ValueError, match="no events"):
+        ppc.recalibrate(ppc.check_events(hazard, trial.assign(event=False), horizons=HORIZONS, by="arm"))
 
 
 def test_plots_and_report(result, trial, tmp_path):

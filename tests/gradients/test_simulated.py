@@ -79,6 +79,10 @@ def rounded(p, key, subject):
     return {"y": jnp.floor(10 * p * jax.random.uniform(key))}
 
 
+def at_a_floor(p, key, subject):
+    return {"y": 1.0 * (jnp.maximum(p + jax.random.normal(key), 0) == 0)}
+
+
 def continuous(p, key, subject):
     ramp = lax.scan(lambda total, day: (total + jnp.where(day < 2, p, 0), None), 0.0, jnp.arange(3.0))[0]
     held = jnp.where(lax.stop_gradient(p) > 0.1, p - 0.1, 0)
@@ -97,7 +101,10 @@ def mean_of(build, summary):
         (lambda p: ppc.Events(ppc.Exponential(p), [2, 4]), ppc.Mean("time"), "drawn or censored"),
         (model, ppc.ResponseRate("responder"), "line .* of test_simulated.py"),
         (model, lambda trial: (trial["y"] > 1).mean(), "line .* of test_simulated.py"),
-        *((lambda p, fn=fn: ppc.Simulator(fn, p), ppc.Mean("y"), "line") for fn in (mixture, in_a_loop, rounded)),
+        *(
+            (lambda p, fn=fn: ppc.Simulator(fn, p), ppc.Mean("y"), "line")
+            for fn in (mixture, in_a_loop, rounded, at_a_floor)
+        ),
         (lambda p: ppc.Simulator(lambda _, *others: mixture(p, *others)), ppc.Mean("y"), "line"),
     ],
 )
@@ -111,6 +118,29 @@ def test_continuous_branches_and_censored_times_keep_their_gradient():
     assert jax.jit(jax.grad(mean_of(lambda p: ppc.Simulator(continuous, p), ppc.Mean("y"))))(0.3) == pytest.approx(6)
     both = jax.jit(jax.value_and_grad(mean_of(censored, ppc.Mean("time"))))
     np.testing.assert_allclose(both(0.3)[1], (both(0.301)[0] - both(0.299)[0]) / 0.002, rtol=0.01)
+
+
+def test_a_jump_out_of_sight_is_found_by_differences():
+    def lagged(lag, key, subject):
+        return {"y": jnp.interp(3 * jax.random.uniform(key) - lag, jnp.array([0, 3.0]), jnp.array([1, 0.0]), left=0)}
+
+    row = ppc.gradient(ppc.Simulator(lagged, 1.0), DESIGN, {"y": ppc.Mean("y")}, 500).iloc[0]
+    assert row["method"] == "differences" and row["derivative"] == pytest.approx(-1 / 9, abs=4 * row["se"])
+
+
+def test_event_times_jump_across_a_pause_in_the_hazard():
+    def paused(rate):
+        return ppc.chain(ppc.Events(ppc.PiecewiseConstant([1, 5], jnp.array([rate, 0, 1]))), ppc.FollowUp(99))
+
+    with pytest.raises((RuntimeError, ValueError), match="hazard is zero for a time"):
+        jax.block_until_ready(jax.jit(jax.grad(mean_of(paused, ppc.Mean("time"))))(1.0))
+    row = ppc.gradient(paused(1.0), DESIGN, {"time": ppc.Mean("time")}, free="rates[0]").iloc[0]
+    assert row["method"] == "score" and row["derivative"] == pytest.approx(-1 - 3 / np.e, abs=4 * row["se"])
+
+
+def test_differences_see_a_parameter_near_zero():
+    row = ppc.gradient(model(1e-5), DESIGN, {"rate": ppc.ResponseRate("responder")}, free="slope").iloc[0]
+    assert 0 < row["se"] < 0.01 and row["derivative"] == pytest.approx(0.125, abs=4 * row["se"])
 
 
 def test_a_failed_replicate_has_no_gradient():

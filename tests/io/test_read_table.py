@@ -35,6 +35,7 @@ def read(tmp_path):
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t").replace(".", ","),
         CLEAN.replace(",", ", "),
+        CLEAN.replace("0.5", '"0,5"').replace("12.25", '"12,25"').replace("1.5", '"1,5"'),
         CLEAN.replace(",,", ",.,"),
         CLEAN.replace(",,", ",NA,").replace("Low dose", '"Low dose"'),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -86,7 +87,7 @@ def test_only_nonmem_rows_are_comments(read):
     table = read("C,ID,DV\n.,1,2\nC,1,3\n.,2,4\n")
     assert (table["DV"].tolist(), table.attrs["comment_rows"]) == ([2, 4], 1)
     assert read("STUDYID,USUBJID,AVAL\nCDISC01,101-102,2\n").iloc[0].tolist() == ["CDISC01", "101-102", 2]
-    assert len(read("COHORT,DV\n1,2\nControl,3\n")) == 2
+    assert len(read("COHORT,DV\n1,2\nControl,3\n")) == len(read("ARM,DV\n1,2\nC,3\n")) == 2
 
 
 def test_five_digit_ids_are_never_merged_silently(read):
@@ -108,6 +109,7 @@ def test_five_digit_ids_are_never_merged_silently(read):
         ("TABLE NO. 1\nID DV\n1 2\nTABLE NO. 2\nID CL\n1 3\n", "Line 5 .*other columns"),
         ("ID\tDV\n1\t1,234\n", "decimal comma or a thousands"),
         ("ID;DV\n1;1.234\n2;1,5\n", "decimal comma or a thousands"),
+        ("ID,DV\n1.1,2\n1.10,3\n", "1.1 and 1.10, in lines 2 and 3"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("ID,ARM\n1,ok\n2,µg\n".encode("latin-1"), "Line 3 .*UTF-8"),
     ],

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.settings import versions
-from jaxppc.checks.tables.measurements import Measurements
+from jaxppc.checks.tables.measurements import require_unflagged
 from jaxppc.checks.tables.shared import collected, few_replicates, row_notes, strata_of, table_settings
 from jaxppc.comparison.compare import Replicated, compare_all, require_rules
 from jaxppc.comparison.joint import JointRule
@@ -166,12 +166,8 @@ def npc(
 
 def _pooled(alignment: Alignment) -> list[np.ndarray]:
     """Blocks `[trial, row]`: the observed values, then the replicates."""
-    try:
-        observed = Measurements.of(alignment.observed, alignment.y).values
-    except ValueError as error:
-        cause, is_limit, _ = str(error).partition(" limit")
-        remedy = ". Only vpc allows for limits: leave out such rows with where=, or drop a column that misleads."
-        raise (ValueError(f"{cause} limit{remedy}") if is_limit else error) from None
+    require_unflagged(alignment.observed, "Only vpc allows for limits. If it marks something else, rename it.")
+    observed = alignment.observed.finite(alignment.y)
     return [observed[None], *collected(alignment.map(np.asarray), len)]
 
 

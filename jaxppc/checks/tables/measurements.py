@@ -8,10 +8,11 @@ import pandas as pd
 from jaxppc.core.groups import Groups
 from jaxppc.core.validation import number
 from jaxppc.io.alignment import Alignment
-from jaxppc.io.rows import Rows
+from jaxppc.io.rows import Rows, canonical
 from jaxppc.summaries.measures import Quantiles
 
 _BELOW, _ABOVE = r"(?i)\s*(<|BLQ|BQL|BLOQ)", r"(?i)\s*(>|ALQ|AQL|ALOQ)"
+_FLAGS = {"-1": -1} | dict.fromkeys(["1", "Y", "YES", "TRUE"], 1) | dict.fromkeys(["0", "N", "NO", "FALSE", "", "."], 0)
 _FLAG_COLUMNS = ("CENS", "BLQ", "BQL", "BLOQ")
 
 
@@ -48,22 +49,34 @@ class Measurements(NamedTuple):
 
 
 def _limit(rows: Rows, limit: Any, name: str) -> np.ndarray:
-    return rows.numbers(limit) if isinstance(limit, str) else np.full(len(rows), number(limit, name))
+    if not isinstance(limit, str):
+        return np.full(len(rows), number(limit, name))
+    limits, remedy = rows.numbers(limit), "Simulated values are judged by it too, so give every row its limit."
+    rows.require(~np.isnan(limits), limit, "has a missing limit", remedy)
+    return limits
 
 
 def _flags(rows: Rows, censored: Any) -> np.ndarray:
     """1 below a limit, -1 above, and else 0."""
-    if isinstance(censored, str):
-        flags = np.nan_to_num(rows.numbers(censored))
-        rows.require(
-            np.isin(flags, (-1, 0, 1)), censored, "has a bad code", "Use 1 below the limit, -1 above, and else 0."
-        )
-        return flags
-    for name in (name for name in _FLAG_COLUMNS if name in rows and censored is None):
-        remedy = f"If it does, pass censored={name!r} with the limit. If not, pass censored=False."
-        is_clear = pd.isna(rows[name]) | pd.Series(rows[name]).isin([0, "0", "N", "No"]).to_numpy()
-        rows.require(is_clear, name, "seems to mark values beyond a quantification limit", remedy)
-    return np.zeros(len(rows))
+    if censored is None:
+        require_unflagged(rows, "If it does, name it with censored= and state the limit. If not, pass censored=False.")
+    if censored is None or censored is False:
+        return np.zeros(len(rows))
+    if not isinstance(censored, str):
+        raise ValueError(f"censored must be the name of a column, or False, but is {censored!r}.")
+    flags = _codes(rows[censored])
+    rows.require(~np.isnan(flags), censored, "has a bad code", "Use 1 or Y below the limit, -1 above, and else 0 or N.")
+    return flags
+
+
+def require_unflagged(rows: Rows, remedy: str) -> None:
+    for name in (name for name in _FLAG_COLUMNS if name in rows):
+        rows.require(_codes(rows[name]) == 0, name, "seems to mark values beyond a quantification limit", remedy)
+
+
+def _codes(column: Any) -> np.ndarray:
+    codes, labels = pd.factorize(column)
+    return np.array([*(_FLAGS.get(str(canonical(label)).upper(), np.nan) for label in labels), 0])[codes]
 
 
 class Correction(NamedTuple):

@@ -14,6 +14,7 @@ from jaxppc.core.outcome import just_after
 from jaxppc.core.strata import By
 from jaxppc.hazards.base import Hazard, Subject, Times
 from jaxppc.io.events import Coding, ObservedEvents
+from jaxppc.io.records import kept, left_out
 from jaxppc.io.rows import Rows, shown
 from jaxppc.io.table import as_table
 from jaxppc.simulation.observed_censoring import ObservedCensoring
@@ -64,7 +65,9 @@ def check_predictions(
     observed = ObservedEvents(table, Coding.of(table, id, time, event, censored), where)
     if observed.coding.id is None:
         raise ValueError("Both tables need a column of subjects, to match them by. Name it with id=.")
-    rows = as_table(predictions, "predicted").read([observed.coding.id, "time", "survival"])
+    predicted = as_table(predictions, "predicted")
+    rows = predicted.read([observed.coding.id, "time", "survival", *observed.columns_to_compare(predicted)])
+    rows = observed.chosen(rows.where(kept(rows, left_out(rows, "survival", observed.where))), observed.coding.id)
     known, cumulative = _cumulative_hazards(rows, observed, observed.coding.id)
     horizons = _spread(known[1:], _MOST_HORIZONS) if horizons is None else np.ravel(horizons)
     for horizon in (x for x in horizons if not np.isclose(x, known, rtol=1e-9, atol=0).any()):
@@ -95,8 +98,7 @@ def check_predictions(
 
 def _cumulative_hazards(rows: Rows, observed: ObservedEvents, id: str) -> tuple[np.ndarray, np.ndarray]:
     """The predicted times, from 0, and H `[subject, time]`."""
-    subject, time, survival = observed.subjects.codes_of(rows.present(id)), rows.finite("time"), rows.finite("survival")
-    rows.require(subject >= 0, id, "has a subject who was not observed", "Remove those rows.")
+    subject, time, survival = observed.subjects_of(rows, id), rows.finite("time"), rows.finite("survival")
     rows.require((survival >= 0) & (survival <= 1), "survival", "is no probability", "Give it from 0 to 1.")
     rows.require(
         (time > 0) | ((time == 0) & (survival == 1)), "time", "must be positive", "Count from the start of risk."

@@ -1,72 +1,33 @@
 """The visual predictive check."""
 
+import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from jaxppc.checks.findings import Wording
-from jaxppc.checks.result import CheckResult
 from jaxppc.checks.tables import outcomes
 from jaxppc.checks.tables.measurements import Correction, Measurements
 from jaxppc.checks.tables.shared import collected, few_replicates, mixed_compartments, strata_of, table_settings
+from jaxppc.checks.tables.vpc_result import VpcResult
 from jaxppc.comparison.compare import Replicated, compare_all, require_rules
 from jaxppc.comparison.joint import JointRule
-from jaxppc.comparison.result import FEW
+from jaxppc.comparison.result import Comparison
 from jaxppc.core.bins import Binning, by_value, in_ranges, stated_edges
 from jaxppc.core.groups import Groups
 from jaxppc.core.protocols import Axis
-from jaxppc.core.readable import listed
 from jaxppc.core.strata import By, Strata, columns_of
 from jaxppc.io import records
 from jaxppc.io.alignment import Alignment, Name
 from jaxppc.summaries.measures import Quantiles
 
-_TITLES = {
-    "quantiles": "Percentiles", "below": "Share below the limit", "above": "Share above the limit",
-    "shares": "Share in each category", "mean": "Mean", "sd": "SD",
-}  # fmt: skip
+_BIASED = (
+    "{} observed percentiles are biased, because a value beyond a limit ranks last or first where correction might "
+    "have put it further in. They are shown, but have no simultaneous band and no part in the joint tail."
+)
 _RULES = {"linear": "type 7", "weibull": "type 6", "psn": "PsN's rule"}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class VpcResult(CheckResult):
-    """A `CheckResult` whose summaries have a first axis of cells: the bins of one stratum after another.
-
-    A continuous outcome has "quantiles" and, with limits, "below" and "above". A categorical one has "shares", and a
-    count "mean", "sd" and "shares".
-
-    Attributes:
-        bins: a row for each cell: `stratum`, `bin` (from 1), `interval`, the median `x`, `x_mean`, `low`, `high`, `n`.
-        observations: a row for each, with its `stratum`, `bin`, `x` and `y`, which is after any correction. Beyond a
-            limit, `y` is infinite.
-    """
-
-    bins: pd.DataFrame
-    observations: pd.DataFrame
-    x_name: str
-    y_name: str
-    limits: tuple[float, ...]  # Those that can be drawn as one line.
-
-    def title(self) -> str:
-        sizes = f"{len(self.observations):,} observations of {self.settings.subjects:,} subjects"
-        return f"Visual predictive check of {self.y_name}: {sizes}"
-
-    def wording(self, name: str) -> Wording:
-        return Wording(_TITLES[name])
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {_TITLES[name]: self[name].table().drop(columns=["bin", "lower tail", "upper tail"]) for name in self}
-
-    def cautions(self) -> list[str]:
-        cautions, cells = list(self.design_cautions), np.array(next(iter(self.values())).axes[0].labels)
-        if (is_sparse := self.bins["n"] < FEW).any():
-            cautions.append(f"Bins of fewer than {FEW} observations resolve little: {listed(list(cells[is_sparse]))}.")
-        if "quantiles" in self and (undefined := np.isnan(self["quantiles"].observed).sum()):
-            cautions.append(f"{undefined} observed percentiles touch a value beyond a limit, and so are undefined.")
-        return cautions
 
 
 def vpc(
@@ -115,6 +76,8 @@ def vpc(
     require_rules(level, joint)
     summary = Quantiles("y", quantiles, method)
     _require_compatible(kind, pred, (lloq, uloq), log, lower_bound, variability)
+    if binning != "count" and not isinstance(bins, numbers.Integral | Mapping):
+        raise ValueError(f"binning={binning!r} places a number of bins. Give that number with bins=.")
     alignment = Alignment(obs, sim, x, y, id, replicate, where, columns_of(by))
     rows = alignment.observed
     cell, table = _cells(alignment, strata_of(rows.present, len(rows), by), bins, binning)
@@ -141,8 +104,12 @@ def vpc(
         for name, observed in outcome.summarise(outcome.values[:, None]).items()
     }
     comparisons, joint_tail = compare_all(summaries, level, joint)
+    biased = np.zeros(0, bool)
+    if correction and limits and (biased := _biased(outcome.values, limits, correction, summary, cells)).any():
+        comparisons, joint_tail = _set_aside(biased, summaries, comparisons["quantiles"], level, joint)
     replicates = next(iter(comparisons.values())).replicates
     cautions = [*few_replicates(replicates, level), *mixed_compartments(alignment, by), *_hidden(alignment, limits)]
+    cautions += [_BIASED.format(biased.sum())] * bool(biased.any())
     observations = table.loc[cell, ["stratum", "bin"]].reset_index(drop=True)
     observations = observations.assign(
         x=rows.numbers(alignment.x), y=correction(outcome.values) if correction else outcome.values
@@ -204,6 +171,28 @@ def _replicated(observed: np.ndarray, parts: list[np.ndarray], axes: tuple[Axis,
         observed, simulated = observed[:, :-1], simulated[:, :-1]
         axes = (axes[0], axes[1]._replace(labels=axes[1].labels[:-1]))
     return Replicated(observed, observed, np.moveaxis(simulated, -1, 0), axes, cells.sizes)
+
+
+def _biased(
+    values: np.ndarray, limits: dict[str, np.ndarray], correction: Correction, summary: Quantiles, cells: Groups
+) -> np.ndarray:
+    """`[cell, quantile]`, whether an observed percentile would change if values beyond a limit lay on it."""
+    on_limit = np.clip(values, limits.get("below"), limits.get("above"))
+    ranked, nearest = (summary.evaluate((correction(x),), cells) for x in (values, on_limit))
+    return np.isfinite(ranked) & (ranked != nearest)
+
+
+def _set_aside(
+    biased: np.ndarray, summaries: dict[str, Replicated], whole: Comparison, level: float, joint: JointRule
+) -> tuple[dict[str, Comparison], Any]:
+    """The comparisons without these percentiles, which keep only their own values and pointwise bands."""
+    observed, _, replicates, axes, sizes = summaries["quantiles"]
+    observed, replicates = np.where(biased, np.nan, observed), np.where(biased, np.nan, replicates)
+    comparisons, tail = compare_all(
+        summaries | {"quantiles": Replicated(observed, observed, replicates, axes, sizes)}, level, joint
+    )
+    shown = {name: getattr(whole, name) for name in ("observed", "mean", "sd", "median", "lower", "upper", "sample")}
+    return comparisons | {"quantiles": replace(comparisons["quantiles"], **shown)}, tail
 
 
 def _hidden(alignment: Alignment, limits: dict[str, np.ndarray]) -> list[str]:

@@ -41,6 +41,8 @@ def test_counts_are_not_compared_if_dropout_is_not_simulated(obs, tmp_path):
         (lambda sim: sim.drop(index=243), "Replicate 1 .* subject 'S3'"),
         (lambda sim: sim[:-1].drop(columns="REP"), "subject 'S239'.*cut short"),
         (lambda sim: sim.replace({"id": {"S3": "T3"}}), "not observed: 'T3'"),
+        (lambda sim: sim.assign(REP=sim["REP"] % 20), "'REP' appears again"),
+        (lambda sim: pd.concat([sim.assign(DVID=1), sim.assign(DVID=2)]).sort_values("REP"), "'DVID'.* several values"),
         (lambda sim: sim.assign(event=2), "bad event code"),
         (lambda sim: sim.assign(arm="low"), "not as observed"),
     ],
@@ -65,6 +67,17 @@ def test_censoring_codes_and_parameters_of_adtte():
     assert "1 events, 2 censored" in ppc.check_events(ppc.Exponential(1), adtte[:3], "AVAL", censored="CNSR").title()
     with pytest.raises(ValueError, match=r"event= .* censored="):
         ppc.first_events({"time": [1], "cens": [1]})
+    with pytest.raises(ValueError, match="several outcomes"):
+        ppc.first_events(adtte.drop(columns="PARAMCD"))
+    with pytest.raises(ValueError, match="no outcome"):
+        ppc.first_events({"ID": [1, 1], "TIME": [0, 40], "DV": [0, 0], "EVID": [0, 2]})
+
+
+def test_a_subset_of_subjects_applies_to_a_table_without_its_column(obs):
+    sim, options = simulated(obs), {"horizons": [5], "where": {"arm": "low"}}
+    with_column, without = (ppc.vpc_events(obs, x, **options)["risk"].sample for x in (sim, sim.drop(columns="arm")))
+    np.testing.assert_array_equal(with_column, without)
+    assert "83 subjects" in ppc.check_predictions(obs, predicted(obs, [5]), **options).title()
 
 
 def predicted(obs, times, slope=0.5):

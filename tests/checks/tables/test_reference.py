@@ -51,6 +51,10 @@ def test_vpc_agrees_with_tidyvpc_and_vpc(name, load):
     result = ppc.vpc(obs, sim, **{"bins": EDGES, "level": 0.9} | CASES[name])
     theirs = case.get("tidyvpc") or case["vpc"]
     frame = result["shares" if name == "categorical" else "quantiles"].to_frame()
+    if name == "nominal_time":  # tidyvpc numbers the bins of 2.5 and 3 hours the other way round.
+        swap = {6: 7, 7: 6}
+        frame = frame.replace({"bin": swap}).sort_values("bin", kind="stable")
+        result.observations["bin"] = result.observations["bin"].replace(swap)
     # Across replicates, jaxppc always takes type 7.
     assert_same(frame, theirs["table"], *[("obs", "md")] * (name == "breaks_type6"))
     assert (frame["stratum"].tolist(), frame["bin"].tolist()) == (theirs["table"]["stratum"], theirs["table"]["bin"])

@@ -71,7 +71,7 @@ def test_quantile_convention(method, values, named):
     ("y", "columns", "options"),
     [
         (["BLQ", "<1.5", 2, 3, 4], {}, {"lloq": 1.5}),
-        ([0, 1, 2, 3, 4], {"LOQ": [0.5, 1.5, np.nan, 1, 1]}, {"lloq": "LOQ"}),
+        ([0, 1, 2, 3, 4], {"LOQ": [0.5, 1.5, 0, 1, 1]}, {"lloq": "LOQ"}),
         ([1.5, 1.5, 2, 3, 4], {"CENS": [1, 1, 0, 0, 0]}, {"lloq": 1.5, "censored": "CENS"}),
     ],
 )
@@ -167,7 +167,10 @@ def test_bad_simulations(change, message):
     [
         (lambda obs: obs, {"bins": [0, 4]}, "outside the bin edges.* row 5 .*cover 0 to 8"),
         (lambda obs: with_value(obs, 2, "DV", "BLQ"), {}, "row 2 .*lloq="),
-        (lambda obs: obs.assign(CENS=1), {"lloq": 1}, "censored='CENS'"),
+        (lambda obs: obs.assign(CENS=1), {"lloq": 1}, "'CENS' seems to mark.*censored="),
+        (lambda obs: obs.assign(CENS=1), {"lloq": 1, "censored": True}, "name of a column"),
+        (lambda obs: obs.assign(LOQ=np.nan), {"lloq": "LOQ"}, "missing limit"),
+        (lambda obs: obs, {"binning": "width"}, "bins="),
         (lambda obs: obs, {"kind": "count"}, "not a count"),
         (lambda obs: obs, {"variability": True}, "pred="),
         (lambda obs: obs, {"where": {"SEX": 3}}, "No row .* SEX = 3"),
@@ -187,6 +190,23 @@ def test_a_true_model_has_5_percent_false_alarms():
             check(trials[k].drop(columns="REP"), pd.concat(trials[:k] + trials[k + 1 :])).joint_tail for k in range(100)
         ]
         assert np.sum(np.array(tails) <= 0.05) == 5
+
+
+def test_a_limit_with_correction_raises_no_false_alarms():
+    generator = np.random.default_rng(0)
+    design = pd.DataFrame({"ID": range(400), "TIME": 1, "PRED": [2.0, 20] * 200})
+    sim = pd.concat([design.assign(REP=k, DV=design["PRED"] * generator.lognormal(0, 0.3, 400)) for k in range(99)])
+    trials = (design.assign(DV=design["PRED"] * generator.lognormal(0, 0.3, 400)) for _ in range(40))
+    results = [ppc.vpc(obs, sim, pred="PRED", lloq=2.2) for obs in trials]
+    assert sum(result.joint_tail <= 0.05 for result in results) <= 5
+    assert "biased" in results[0].cautions()[0]
+
+
+def test_doses_are_known_by_their_amount_and_strata_may_be_simulated():
+    obs, sim = study()
+    obs = with_value(obs.rename(columns={"EVID": "AMT"}).astype({"DV": str}), 2, "DV", "BLQ").drop(columns="SEX")
+    result = ppc.vpc(obs, sim.drop(columns="EVID"), lloq=0.01, by="SEX")
+    assert result.bins.groupby("stratum")["n"].sum().to_dict() == {"SEX=0": 15, "SEX=1": 15}
 
 
 def test_the_numerical_check_counts_each_row_against_its_own_interval():
