@@ -1,6 +1,8 @@
 """Commands. They import the library only when they run, so that `--help` is quick."""
 
 import contextlib
+import io
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,6 +31,8 @@ def main() -> None:
 
     The exit code is 0 if the check ran, whatever it found; 1 for bad input; and 2 for a wrong command line.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A Windows pipe has no "≤".
 
 
 @app.command()

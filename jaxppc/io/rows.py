@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-NULLS = ("", ".", "NA", "N/A", "NaN", "nan", "NULL")
+NULLS = ("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NULL")
 """How other programs write a missing number."""
 
 PRINTED = 5.1e-5

@@ -31,6 +31,7 @@ def read(tmp_path):
     [
         CLEAN,
         CLEAN.rstrip(),
+        CLEAN.replace("\n", ",\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t").replace(".", ","),
