@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench study install-check
+.PHONY: demo test lint bench gpu study install-check
 
 demo: $(VENV)/.package
 	$(BIN)/jaxppc demo
@@ -23,6 +23,11 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/ode.py
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/tables.py
+	$(BIN)/python benchmarks/massive.py
+
+# It installs nothing, so it takes the Python on the path unless an environment has been made. CuPy needs room too.
+gpu:
+	PYTHONPATH=. XLA_PYTHON_CLIENT_PREALLOCATE=false $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu.py $(GPU)
 
 study: $(VENV)/.tools
 	$(BIN)/python benchmarks/event_study.py

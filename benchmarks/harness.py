@@ -5,6 +5,7 @@ import platform
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -28,6 +29,16 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
+
+
+def process(*command: object) -> tuple[float, float, str]:
+    """Seconds, peak megabytes and output. A small parent starts it, because a child inherits its parent's peak."""
+    code = "import os, subprocess, sys; _, status, use = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0); "
+    code += "print(use.ru_maxrss); sys.exit(status > 0)"
+    parent = [sys.executable, "-c", code, *map(str, command)]
+    seconds, run = timed(lambda: subprocess.run(parent, check=True, stdout=subprocess.PIPE, text=True))
+    *output, peak = run.stdout.splitlines()
+    return seconds, int(peak) / (2**20 if sys.platform == "darwin" else 2**10), "\n".join(output)
 
 
 def has_r_package(name: str) -> bool:

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from lifelines import KaplanMeierFitter
 
 SHAPE, SCALE, SLOPE, DROPOUT_RATE = 1.3, 25.0, 0.4, 0.015
 TIMES = np.linspace(0.5, 25, 50)
@@ -93,6 +92,7 @@ def lifelines_curves(time: np.ndarray, event: np.ndarray) -> np.ndarray:
 
 def lifelines_loop(design: Design, replicates: int) -> np.ndarray:
     """One KaplanMeierFitter for each stratum of each replicate."""
+
     generator, members = np.random.default_rng(3), design.members
     trials = (draw(generator, design.exposure, 1) for _ in range(replicates))
     return np.array([[lifelines_curves(time[0, rows], event[0, rows]) for rows in members] for time, event in trials])

@@ -53,6 +53,9 @@ def cumulative(params: None, times: Any, subject: ppc.Trial) -> Any:
     ).ys
 
 
+HAZARD = ppc.CumulativeHazard(cumulative, grid=GRID)
+
+
 def rxode2_runs(effects: pd.DataFrame, exact: np.ndarray) -> pd.DataFrame:
     """The seconds per subject and the largest error in H, for each method and tolerance."""
     with tempfile.TemporaryDirectory() as name:
@@ -66,7 +69,7 @@ def rxode2_runs(effects: pd.DataFrame, exact: np.ndarray) -> pd.DataFrame:
 
 
 def run_case(subjects: int, replicates: int, rounds: int) -> dict[str, str]:
-    generator, hazard = np.random.default_rng(0), ppc.CumulativeHazard(cumulative, grid=GRID)
+    generator, hazard = np.random.default_rng(0), HAZARD
     effects = pd.DataFrame({name: generator.normal(0, sd, PEER_SUBJECTS) for name, sd in EFFECTS.items()})
     sample = effects[:ACCURACY_SUBJECTS]
     exact = np.array(

@@ -3,7 +3,6 @@
 import io
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import has_r_package, plain_compare, print_table, timed
+from harness import has_r_package, plain_compare, print_table, process, timed
 
 import jaxppc as ppc
 
@@ -48,20 +47,8 @@ def write_nonmem(path: Path, table: pd.DataFrame, rows: int, replicates: int) ->
         file.writelines(texts[k % len(texts)] for k in range(replicates))
 
 
-def process(*command: object) -> tuple[float, float]:
-    """Seconds and peak megabytes. A small parent starts it, because a child inherits its parent's peak."""
-    code = (
-        "import os, subprocess as s, sys; _, status, use = os.wait4(s.Popen(sys.argv[1:], stdout=s.DEVNULL).pid, 0); "
-    )
-    code += "print(use.ru_maxrss); sys.exit(status > 0)"
-    seconds, run = timed(
-        lambda: subprocess.run([sys.executable, "-c", code, *map(str, command)], check=True, capture_output=True)
-    )
-    return seconds, int(run.stdout) / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def in_r(task: str, folder: Path) -> tuple[float, pd.DataFrame]:
-    seconds, _ = process(
+    seconds, *_ = process(
         "Rscript", Path(__file__).with_suffix(".R"), task, *(folder / x for x in ("obs", "sim", "r.csv"))
     )
     return seconds, pd.read_csv(folder / "r.csv")
@@ -102,7 +89,7 @@ def vpc_case(subjects: int, replicates: int, rounds: int) -> dict[str, str]:
             "--bins",
             ",".join(map(str, EDGES)),
         )
-        runs = [process(*command, "-o", folder / "ours.csv") for _ in range(min(rounds, 3 if is_small else 1))]
+        runs = [process(*command, "-o", folder / "ours.csv")[:2] for _ in range(min(rounds, 3 if is_small else 1))]
         (seconds, peak), page = np.median(runs, axis=0), process(*command, "-o", folder / "ours.html")[0]
         row |= {
             "Process": f"{seconds:.1f} s",

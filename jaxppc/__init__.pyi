@@ -97,3 +97,5 @@ from .summaries.rates import CategoryShares as CategoryShares
 from .summaries.rates import ResponseRate as ResponseRate
 from .summaries.values import Change as Change
 from .summaries.values import PercentChange as PercentChange
+
+__version__: str

@@ -14,11 +14,12 @@ from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.fitting import Fit, fit, unpack
 from jaxppc.checks.mismatches import design_cautions
 from jaxppc.checks.refit import Refit
+from jaxppc.checks.running import Execution, Summaries, how_many, run_check
 from jaxppc.checks.settings import Settings
 from jaxppc.checks.source import EventSource
-from jaxppc.comparison.compare import compare_all, require_settings
+from jaxppc.comparison.compare import require_settings
 from jaxppc.comparison.joint import JointRule
-from jaxppc.comparison.result import SAMPLE_SIZE, fewest_replicates
+from jaxppc.comparison.result import SAMPLE_SIZE
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.precision import float64, new_views
@@ -43,7 +44,7 @@ def check_events(
     event: str | None = None,
     horizons: Any = None,
     by: By = None,
-    replicates: int = 1999,
+    replicates: int | None = None,
     key: Any = 0,
     *,
     censored: str | None = None,
@@ -57,6 +58,9 @@ def check_events(
     visits: Any = None,
     level: float = 0.95,
     joint: JointRule = "rank",
+    precision: float | None = None,
+    checkpoint: Any = None,
+    devices: Any = None,
     chunk_size: int | None = None,
 ) -> EventResult:
     """Check whether a hazard is wrong about how many events there are, when, or in which stratum.
@@ -70,7 +74,7 @@ def check_events(
         horizons: the times at which risk is compared. Choose them before you see the result. By default, a few
             round times within the follow-up.
         by: the strata, as in `stratify`. Every summary has a row for all subjects, then one for each stratum.
-        replicates, key, chunk_size: as in `simulate`.
+        replicates, key, precision, checkpoint, devices, chunk_size: as in `check`.
         summaries: the names of those to compare, "risk" among them. By default, all.
         refit: fit the hazard to the data and to every replicate, and judge each trial against its own fit. That is
             the default for a result of `fit` with the data that it was fitted to.
@@ -85,7 +89,8 @@ def check_events(
             unless times are whole days or the like and many events tie. `False` never rounds.
         level, joint: as in `compare`.
     """
-    require_settings(replicates, level, joint)
+    execution = Execution(key, how_many(replicates, precision), precision, checkpoint, devices, chunk_size)
+    require_settings(execution.replicates, level, joint)
     if refit not in (None, True, False):
         raise ValueError(f"refit must be True, False or None, but is {refit!r}.")
     fitted = hazard if isinstance(hazard, Fit) else None
@@ -118,26 +123,29 @@ def check_events(
     computed |= {} if refitting is None else {"refits": refitting}
     steps = Chain((*event_steps(model, target, effects, design.visits), *design.censoring)).until(np.inf, trial)
     experiment = Experiment.of(steps, trial.with_columns(columns), computed, is_check=True)
-    replicated = experiment.replicate(key, replicates, chunk_size)
-    settings, cautions = Settings.of(experiment, key, replicates, level, joint), design_cautions(experiment)
 
-    if refitting is not None:
-        found = refitting.found(replicated["refits"].replicates)
-        replicated = {name: x._replace(replicates=x.replicates[found]) for name, x in replicated.items()}
-        settings, cautions = _with_refits(settings, cautions, found)
-    observed, twin, simulated = map(profile.split, replicated.pop("events")[:3])
-    source = None if isinstance(model, ParameterUncertainty) else EventSource(target, design, _samples(simulated))
-    if refitting is not None:
-        simulated = refitting.recentre(simulated, replicated.pop("refits").replicates, design)
-    compared = event_summaries(design, predicted, (observed, twin, simulated), _REFIT_RESOLUTION * refit)
-    compared |= {name: summary._replace(sizes=None) for name, summary in replicated.items()}
-    comparisons, joint_tail = compare_all(chosen_summaries(compared, summaries), level, joint)
+    def derive(replicated: Summaries) -> Summaries:
+        if refitting is not None:
+            found = refitting.found(replicated["refits"].replicates)
+            replicated = {name: x._replace(replicates=x.replicates[found]) for name, x in replicated.items()}
+        observed, twin, simulated = map(profile.split, replicated["events"][:3])
+        if refitting is not None:
+            simulated = refitting.recentre(simulated, replicated["refits"].replicates, design)
+        compared = event_summaries(design, predicted, (observed, twin, simulated), _REFIT_RESOLUTION * bool(refit))
+        compared |= {} if at_risk is None else {"at_risk": replicated["at_risk"]._replace(sizes=None)}
+        return chosen_summaries(compared, summaries)
+
+    outcome = run_check(experiment, execution, level, joint, derive)
+    settings, cautions = Settings.of(experiment, execution, outcome), design_cautions(experiment) + outcome.cautions
+    if refit:
+        settings, cautions = _with_refits(settings, cautions, outcome.simulated)
+    observed, _, simulated = map(profile.split, outcome.kept["events"][:3])
     return EventResult(
-        comparisons,
-        float(joint_tail),
+        outcome.comparisons,
+        outcome.joint_tail,
         settings,
         cautions,
-        source,
+        None if isinstance(model, ParameterUncertainty) else EventSource(target, design, _samples(simulated)),
         strata=strata,
         life_table=LifeTable.of(trial["time"], trial["event"], design.groups),
         predicted_risk=predicted,
@@ -173,15 +181,13 @@ def _fitted_to(design: EventDesign, hazard: Any, effects: Any, earlier: Fit | No
     return fit(hazard, design.trial, free=names, positive=positive, effects=effects, visits=visits)
 
 
-def _with_refits(settings: Settings, cautions: tuple[str, ...], found: np.ndarray) -> tuple[Settings, tuple[str, ...]]:
-    kept, failed = int(found.sum()), f"{np.sum(~found):,} of {len(found):,} refits failed"
-    if kept < max(fewest_replicates(settings.level), len(found) / 2):
-        raise ValueError(f"{failed}, too many for a check. Free fewer parameters, or pass refit=False.")
-    if not found.all():
-        cautions += (f"{failed} to converge or had no events. Those replicates are left out.",)
-    refits = f"the model is fitted to the trial and to every replicate; {failed}"
-    changes: Any = {"replicates": kept, "refits": refits, "failed_refits": len(found) - kept, "uncertainty": ""}
-    return dataclasses.replace(settings, **changes), cautions
+def _with_refits(settings: Settings, cautions: tuple[str, ...], simulated: int) -> tuple[Settings, tuple[str, ...]]:
+    failed = simulated - settings.replicates
+    text = f"{failed:,} of {simulated:,} refits failed"
+    if failed:
+        cautions += (f"{text} to converge or had no events. Those replicates are left out.",)
+    refits = f"the model is fitted to the trial and to every replicate; {text}"
+    return dataclasses.replace(settings, refits=refits, failed_refits=failed, uncertainty=""), cautions
 
 
 def _samples(simulated: Profile) -> dict[str, np.ndarray]:

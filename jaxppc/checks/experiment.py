@@ -11,11 +11,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.draws import key_words
 from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished, has_failed
-from jaxppc.core.refinement import TOO_COARSE, refined
+from jaxppc.core.refinement import TOO_COARSE, refined, refined_by
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
-from jaxppc.engine.driver import run
 from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.program import OBSERVED, Job
 from jaxppc.simulation.chain import Chain
@@ -78,28 +76,20 @@ class Experiment(Job):
     def name_subject(self, row: int) -> str:
         return self.trial.name_subject(row)
 
-    def run(self, words: AnyArray, indices: range, chunk_size: int | None) -> list[AnyArray]:
-        """Each summary of these replicates. If a hazard is not resolved well enough for one, all start again."""
-        try:
-            return run(self, words, indices, chunk_size)
-        except ReplicateError as error:
-            finer = refined(self.model) if any(TOO_COARSE in reason for reason in error.reasons) else None
-            if finer is None:
-                raise
-        return dataclasses.replace(self, model=finer).run(words, indices, chunk_size)
+    def refined_by(self, steps: int) -> "Experiment":
+        return dataclasses.replace(self, model=refined_by(self.model, steps))
 
-    def replicate(self, key: Any, replicates: int, chunk_size: int | None) -> dict[str, Replicated]:
-        """Each summary of the observed trial and of the replicates."""
-        words = key_words(key)
-        if is_traced(self, words, jnp.zeros(())):
-            raise ValueError("A check cannot run under jit, vmap or grad. Use simulate and compare there.")
+    def finer(self, error: ReplicateError) -> "Experiment":
+        """The experiment with which to start again, if a hazard was not resolved well enough. Otherwise it raises."""
+        model = refined(self.model) if any(TOO_COARSE in reason for reason in error.reasons) else None
+        if model is None:
+            raise error
+        return dataclasses.replace(self, model=model)
+
+    def observe(self) -> dict[str, Replicated]:
+        """Each summary of the observed trial, so far without replicates."""
         trial = analysed(self.trial)
-        observed = [_observe(name, summary, trial) for name, summary in zip(self.names, self.summaries, strict=True)]
-        results = self.run(words, range(OBSERVED, replicates), chunk_size)
-        return {
-            name: Replicated(value, np.asarray(result[0]), result[1:], axes, sizes)
-            for name, (value, axes, sizes), result in zip(self.names, observed, results, strict=True)
-        }
+        return {name: _observe(name, summary, trial) for name, summary in zip(self.names, self.summaries, strict=True)}
 
     def _require_observed_design(self, columns: Columns) -> None:
         for name, column in columns.items():
@@ -149,11 +139,11 @@ def _may_be_missing(trial: Trial, name: str) -> bool:
     return bool(trial.is_missing(name).any())
 
 
-def _observe(name: str, summary: Summary, trial: Trial) -> tuple[np.ndarray, Any, Any]:
+def _observe(name: str, summary: Summary, trial: Trial) -> Replicated:
     value = np.asarray(summary(trial), dtype=float)
     if isinstance(summary.statistic, FunctionSummary) and np.isnan(value).all():
         raise ValueError(
             f"Summary {name!r} is NaN for the observed trial. Missing values are NaN, so use functions that skip them, "
             "such as jnp.nanmean."
         )
-    return value, summary.axes(trial), summary.sizes(trial)
+    return Replicated(value, value, np.zeros((0, *value.shape)), summary.axes(trial), summary.sizes(trial))

@@ -22,11 +22,12 @@ class Wording(NamedTuple):
 
 def overall(joint_tail: float, settings: Settings) -> str:
     """One sentence on all summaries together."""
-    as_extreme = round(joint_tail * (settings.replicates + 1)) - 1
+    as_extreme = round(joint_tail * (settings.band_replicates + 1)) - 1
     standing = "unusual" if joint_tail <= 1 - settings.level + 1e-12 else "not unusual"
     return (
-        f"Over all summaries together, {as_extreme:,} of {settings.replicates:,} replicates are at least as extreme as "
-        f"the observed trial (joint tail {joint_tail:.2g}). That is {standing} at the {100 * settings.level:g}% level."
+        f"Over all summaries together, {as_extreme:,} of {settings.band_replicates:,} replicates are at least as "
+        f"extreme as the observed trial (joint tail {joint_tail:.2g}). That is {standing} at the "
+        f"{100 * settings.level:g}% level."
     )
 
 

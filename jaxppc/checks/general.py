@@ -4,25 +4,32 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
+from jaxppc.checks.checkpoint import Progress
 from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.mismatches import design_cautions
 from jaxppc.checks.result import CheckResult
+from jaxppc.checks.running import Execution, how_many, run_check
 from jaxppc.checks.settings import Settings
 from jaxppc.checks.source import ModelSource
-from jaxppc.comparison.compare import compare_all, require_settings
+from jaxppc.comparison.compare import require_settings
 from jaxppc.comparison.joint import JointRule
-from jaxppc.core.arrays import to_jax
+from jaxppc.core.arrays import is_traced, to_jax
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.draws import key_words
 from jaxppc.core.outcome import with_outcome
 from jaxppc.core.validation import count
+from jaxppc.engine.driver import Runner
+from jaxppc.engine.failure import ReplicateError
+from jaxppc.engine.hosts import Hosts
+from jaxppc.engine.progress import progress_bar
+from jaxppc.engine.traced import run_traced
 from jaxppc.simulation.chain import Chain, chain
 from jaxppc.simulation.missing import MissingRule, under_rule
 from jaxppc.simulation.ready_made import ReadyMade
-
-REPLICATES = 1999
 
 
 def simulate(
@@ -33,6 +40,7 @@ def simulate(
     key: Any = 0,
     *,
     missing: MissingRule = "observed",
+    devices: Any = None,
     chunk_size: int | None = None,
 ) -> dict[str, Array]:
     """Each summary of each replicated trial, as floats shaped `[replicate, ...]`. The arguments are those of `check`.
@@ -41,8 +49,25 @@ def simulate(
     """
     trial = under_rule(as_trial(data), missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=False)
-    results = experiment.run(key_words(key), range(_how_many(replicates, experiment.model)), chunk_size)
-    return dict(zip(summaries, to_jax(results), strict=True))
+    words, indices = key_words(key), range(_how_many(replicates, None, experiment.model))
+    if is_traced(experiment, words, jnp.zeros(())):  # Inside a caller's jit, even a constant is traced.
+        return dict(zip(summaries, run_traced(experiment, words, indices, chunk_size), strict=True))
+    return dict(zip(summaries, to_jax(_collect(experiment, words, indices, chunk_size, devices)), strict=True))
+
+
+def _collect(
+    experiment: Experiment, words: Any, indices: range, chunk_size: int | None, devices: Any
+) -> list[np.ndarray]:
+    runner, hosts = Runner(experiment, words, chunk_size, devices), Hosts(devices is None)
+    runner.require_storable(len(indices), 2, "check, whose memory does not grow with them")
+    hosts.require_agreement(lambda: f"{runner.fingerprint} {len(indices)}")
+    try:
+        with progress_bar(len(indices) // hosts.count) as advance:
+            parts, _ = hosts.share(indices, lambda own: runner.collect(own, advance))
+        return [np.moveaxis(values, -1, 0) for values in Progress(kept=parts).joined()]
+    except ReplicateError as error:
+        finer = experiment.finer(error)
+    return _collect(finer, words, indices, chunk_size, devices)
 
 
 def check(
@@ -55,6 +80,9 @@ def check(
     missing: MissingRule = "observed",
     level: float = 0.95,
     joint: JointRule = "rank",
+    precision: float | None = None,
+    checkpoint: Any = None,
+    devices: Any = None,
     chunk_size: int | None = None,
 ) -> CheckResult:
     """Compare each summary of the observed trial with the same summary of replicated trials.
@@ -69,26 +97,35 @@ def check(
         missing: how both sides treat missing outcomes: "observed" cases, "non-responder" imputation, or "locf", the
             last observation carried forward. Replicates miss what the trial does, unless they simulate dropout.
         level, joint: as in `compare`.
+        precision: stop once every tail has at most this Monte Carlo error. `replicates` is then the most to use.
+        checkpoint: a file in which the run keeps its state, and from which the same call resumes it.
+        devices: the local devices to use. By default all, on every host of `jax.distributed`.
         chunk_size: how many replicates are computed together. It affects speed and memory only.
     """
     trial = under_rule(as_trial(data), missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=True)
-    replicates = _how_many(replicates, experiment.model)
-    require_settings(replicates, level, joint)
+    execution = Execution(
+        key, _how_many(replicates, precision, experiment.model), precision, checkpoint, devices, chunk_size
+    )
+    require_settings(execution.replicates, level, joint)
     if experiment.has_events:
         experiment = dataclasses.replace(experiment, trial=with_outcome(trial))
-    comparisons, joint_tail = compare_all(experiment.replicate(key, replicates, chunk_size), level, joint)
-    settings = Settings.of(experiment, key, replicates, level, joint)
-    source = ModelSource(chain(model), experiment.trial, dict(summaries), key_words(key))
-    return CheckResult(comparisons, float(joint_tail), settings, design_cautions(experiment), source)
+    outcome = run_check(experiment, execution, level, joint)
+    return CheckResult(
+        outcome.comparisons,
+        outcome.joint_tail,
+        Settings.of(experiment, execution, outcome),
+        design_cautions(experiment) + outcome.cautions,
+        ModelSource(chain(model), experiment.trial, dict(summaries), key_words(key)),
+    )
 
 
-def _how_many(replicates: int | None, model: Chain) -> int:
+def _how_many(replicates: int | None, precision: float | None, model: Chain) -> int:
     available = min((step.replicates for step in model.steps if isinstance(step, ReadyMade)), default=None)
-    if replicates is None:
-        return REPLICATES if available is None else count(available, "The number of ready-made replicates")
-    if available is not None and count(replicates, "replicates") > available:
+    if available is None:
+        return how_many(replicates, precision)
+    if replicates is not None and how_many(replicates) > available:
         raise ValueError(
             f"replicates is {replicates}, but only {available} are ready-made. Leave it out to use them all."
         )
-    return count(replicates, "replicates")
+    return how_many(replicates or count(available, "The number of ready-made replicates"), precision)

@@ -43,7 +43,7 @@ class CheckResult(Readable, Mapping[str, Comparison]):
     @property
     def joint_tail_se(self) -> float:
         """The Monte Carlo error of `joint_tail`."""
-        return float(monte_carlo_error(self.joint_tail, self.settings.replicates))
+        return float(monte_carlo_error(self.joint_tail, self.settings.band_replicates))
 
     def to_frame(self) -> pd.DataFrame:
         """One row per cell of every summary, with its labels first."""
@@ -70,7 +70,7 @@ class CheckResult(Readable, Mapping[str, Comparison]):
         return Wording(str(name))
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {str(name): comparison.table() for name, comparison in self.items()}
+        return {self.wording(name).title: comparison.table() for name, comparison in self.items()}
 
     def overview(self) -> pd.DataFrame:
         """A row of text for each summary."""

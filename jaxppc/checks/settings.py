@@ -1,16 +1,19 @@
 """The record of how a check was run."""
 
 import functools
-import platform
+import sys
 from dataclasses import dataclass, field
-from importlib import metadata
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+import jaxppc
 from jaxppc.checks.experiment import Experiment
+from jaxppc.checks.running import Execution, Outcome
+from jaxppc.comparison.result import monte_carlo_error
 from jaxppc.core.draws import key_words
+from jaxppc.core.platform import platform
 from jaxppc.core.protocols import DROPPED_OUT
 from jaxppc.simulation.events import Events
 from jaxppc.simulation.missing import RULES
@@ -27,6 +30,7 @@ class Settings:
 
     subjects: int
     replicates: int
+    band_replicates: int  # Those behind the bands and the joint tails.
     level: float
     joint: str
     versions: str
@@ -46,11 +50,11 @@ class Settings:
     @staticmethod
     def of_table(subjects: int, replicates: int, level: float, joint: str, details: dict[str, str]) -> "Settings":
         """For replicates that another program has simulated."""
-        return Settings(subjects, replicates, level, joint, versions(), details=details)
+        return Settings(subjects, replicates, replicates, level, joint, versions(), details=details)
 
     @staticmethod
-    def of(experiment: Experiment, key: Any, replicates: int, level: float, joint: str) -> "Settings":
-        parts, trial = experiment.model.parts(), experiment.trial
+    def of(experiment: Experiment, execution: Execution, outcome: Outcome) -> "Settings":
+        parts, trial, compared = experiment.model.parts(), experiment.trial, next(iter(outcome.comparisons.values()))
 
         def described(role: str) -> str:
             return "; ".join(step.describe() for step in parts if step.role == role)
@@ -63,7 +67,8 @@ class Settings:
             target += "" if is_known else ", apart from what the model itself draws"
         has_dropout = any(isinstance(step, ReadyMade) and DROPPED_OUT in step.arrays for step in parts)
         pattern = described("dropout") or ("ready-made dropout" if has_dropout else "copied from the observed trial")
-        high, low = key_words(key).tolist()
+        kind = platform() if execution.devices is None else np.ravel(execution.devices)[0].platform
+        high, low = key_words(execution.key).tolist()
         return Settings(
             model=described("model"),
             target=target,
@@ -75,11 +80,12 @@ class Settings:
             if is_known and experiment.has_events
             else f"{pattern}. Analysis: {RULES[trial.design.missing_rule]}",
             subjects=trial.n_subjects,
-            replicates=replicates,
+            replicates=compared.replicates,
+            band_replicates=compared.band_replicates,
             seed=high << 32 | low,
-            level=level,
-            joint=joint,
-            precision=f"{jnp.result_type(float)} on {jax.default_backend()}",
+            level=compared.level,
+            joint=compared.joint,
+            precision=f"{jnp.result_type(float)} on {kind}",
             versions=versions(),
         )
 
@@ -96,13 +102,23 @@ class Settings:
             "Censoring": self.censoring,
             "Missing outcomes": self.missing,
             "Replicates": f"{self.replicates:,}" + f", seed {self.seed}, {self.precision}" * (self.seed is not None),
-            "Bands": f"{100 * self.level:g}%, pointwise (marginal) and simultaneous ({_JOINT_RULES[self.joint]})",
+            "Bands": f"{100 * self.level:g}%, pointwise (marginal) and simultaneous ({_JOINT_RULES[self.joint]})"
+            + self._bounded(),
             "Versions": self.versions,
         }
         return {heading: text for heading, text in rows.items() if text}
 
+    def _bounded(self) -> str:
+        if self.band_replicates == self.replicates:
+            return ""
+        error = monte_carlo_error(self.level, self.band_replicates)
+        return (
+            f". They and the joint tails rest on the first {self.band_replicates:,} replicates, which gives their "
+            f"level a Monte Carlo error of {100 * error:.1g} points. Means, SDs and other tails use all."
+        )
+
 
 @functools.cache
 def versions() -> str:
-    packages = ", ".join(f"{name} {metadata.version(name)}" for name in ("jaxppc", "jax", "numpy"))
-    return f"{packages}, Python {platform.python_version()}"
+    packages = ", ".join(f"{module.__name__} {module.__version__}" for module in (jaxppc, jax, np))
+    return f"{packages}, Python {sys.version.split()[0]}"

@@ -85,6 +85,7 @@ def compare_all(
                 sample=namespace(summary.replicates).moveaxis(summary.replicates[:SAMPLE_SIZE], 0, -1).copy(),
                 name=str(name),
                 replicates=len(summary.replicates),
+                band_replicates=len(summary.replicates),
                 level=level,
                 joint=joint,
                 axes=all_axes(summary.axes, summary.observed.shape),

@@ -18,6 +18,7 @@ class Pool(NamedTuple):
     ordered: AnyArray  # each cell's values, sorted, with the undefined last
     defined: AnyArray  # [cell], how many values are not NaN
     observed: AnyArray  # [cell], in full precision
+    radius: AnyArray = 0  # [cell, 1], within which a value is tied with the observed
 
     @staticmethod
     def of(observed: AnyArray, twin: AnyArray, replicates: AnyArray) -> "Pool":
@@ -58,10 +59,12 @@ class Pool(NamedTuple):
             return jnp.where(moves, lax.stop_gradient(centre) + (values - lax.stop_gradient(values)), values)
 
         if xp is jnp:
-            return self._replace(values=snap(self.values, slice(None)), ordered=snap(self.ordered, slice(None)))
+            return self._replace(
+                values=snap(self.values, slice(None)), ordered=snap(self.ordered, slice(None)), radius=radius
+            )
         inexact = np.flatnonzero(np.where(is_mass, near[:, 2], near[:, 1]) > near[:, 0])
         self.values[inexact], self.ordered[inexact] = snap(self.values, inexact), snap(self.ordered, inexact)
-        return self
+        return self._replace(radius=radius)
 
     @property
     def xp(self) -> Any:
@@ -106,13 +109,18 @@ class Pool(NamedTuple):
         )
         mean, sd = moments(self.values[:, 1:], defined, self.order_statistic(self.defined // 2))
         mean = self.restore(mean)
-        gap = self.observed - mean
-        z = xp.where(sd == 0, xp.where(gap == 0, 0, xp.sign(gap) * np.inf), divide(gap, sd))
+        z, anchor, radius = z_score(self.observed, mean, sd), self.values[:, 0], self.radius[:, 0]
         lower_tail, upper_tail = (xp.where(known, divide(count - 1, defined), np.nan) for count in (at_most, at_least))
         return dict(  # noqa: C408
             observed=self.observed, mean=mean, sd=sd, median=median, lower=lower, upper=upper, z=z,
             upper_tail=upper_tail, lower_tail=lower_tail, defined=defined,
+            tie_lower=anchor - radius, tie_upper=anchor + radius,
         )  # fmt: skip
+
+
+def z_score(observed: AnyArray, mean: AnyArray, sd: AnyArray) -> AnyArray:
+    xp, gap = namespace(observed, mean, sd), observed - mean
+    return xp.where(sd == 0, xp.where(gap == 0, 0, xp.sign(gap) * np.inf), divide(gap, sd))
 
 
 def moments(values: AnyArray, defined: AnyArray, typical: AnyArray) -> tuple[AnyArray, AnyArray]:

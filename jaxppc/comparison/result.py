@@ -36,6 +36,8 @@ class Comparison(eqx.Module):
         defined: how many replicates define each cell. The others take no part in it.
         joint_tail: one number, the share of trials whose whole pattern is at least as extreme as the observed.
         joint_lower, joint_upper: the simultaneous band. It holds whole patterns.
+        tie_lower, tie_upper: the range of values that count as equal to the observed one.
+        band_replicates: how many of the `replicates` are behind the median, the bands and the joint tail.
         n: the observed subjects behind each cell, or `None` if unknown. For a contrast, those in the smaller arm.
         sample: `[..., replicate]`, the first 2,000 replicates, for plots.
     """
@@ -53,10 +55,13 @@ class Comparison(eqx.Module):
     joint_tail: AnyArray
     joint_lower: AnyArray
     joint_upper: AnyArray
+    tie_lower: AnyArray
+    tie_upper: AnyArray
     n: AnyArray | None
     sample: AnyArray
     name: str = eqx.field(static=True)
     replicates: int = eqx.field(static=True)
+    band_replicates: int = eqx.field(static=True)
     level: float = eqx.field(static=True)
     joint: str = eqx.field(static=True)
     axes: tuple[Axis, ...] = eqx.field(static=True)
@@ -74,7 +79,12 @@ class Comparison(eqx.Module):
     @property
     def joint_tail_se(self) -> AnyArray:
         """The Monte Carlo error of `joint_tail`."""
-        return monte_carlo_error(self.joint_tail, self.replicates)
+        return monte_carlo_error(self.joint_tail, self.band_replicates)
+
+    @property
+    def level_se(self) -> float:
+        """The Monte Carlo error of the share of trials that a band holds."""
+        return float(monte_carlo_error(self.level, self.band_replicates))
 
     @property
     def outside(self) -> AnyArray:

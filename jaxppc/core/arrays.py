@@ -67,11 +67,17 @@ def to_jax(tree: Any) -> Any:
     return jax.tree.map(jnp.asarray, tree)
 
 
+def exact_products() -> contextlib.AbstractContextManager:
+    """Unless told otherwise, a GPU rounds the factors of a float32 matrix product to ten bits."""
+    return jax.default_matmul_precision("highest")
+
+
 @contextlib.contextmanager
 def requiring_jax() -> Iterator[None]:
-    """Explain the error that a user's NumPy code gives when it is traced."""
+    """Run a user's code, and explain the error that NumPy gives when it is traced."""
     try:
-        yield
+        with exact_products():
+            yield
     except (jax.errors.TracerArrayConversionError, jax.errors.TracerBoolConversionError) as error:
         raise ValueError(
             "Your function is compiled by JAX: use jax.numpy in place of NumPy, and jnp.where in place of if."

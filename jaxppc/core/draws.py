@@ -86,12 +86,16 @@ def normal(key: PRNGKeyArray, rows: int, n: int) -> Float[Array, "rows n"]:
 
 
 def exponential(key: PRNGKeyArray, n: int) -> Float[Array, " n"]:
-    """Standard exponential draws, with both tails resolved to a probability of 2**-32 in any precision.
+    """Standard exponential draws, whose small values have the right probability in any precision, however rare.
 
-    A float32 uniform has 2**23 values, which inflates rare events and cuts the long tail off at 16.
+    A float32 uniform has 2**23 values, which inflates rare events and cuts the long tail off at 16. These have 2**32,
+    and a replicate's key, which is random itself, places the small ones in between.
     """
     bits = jax.random.bits(key, (n,), jnp.uint32)
     is_early = (bits >> 31) == 0
-    tail = (jnp.where(is_early, bits, ~bits).astype(jnp.int32).astype(float) + 0.5) * 2.0**-32
+    offset = ((jax.random.key_data(key).ravel()[-1] >> 9).astype(float) + 0.5) * 2.0**-23
+    tail = (
+        jnp.where(is_early, bits, ~bits).astype(jnp.int32).astype(float) + jnp.where(is_early, offset, 0.5)
+    ) * 2.0**-32
     # -log(1 - u) = log1p(u / (1 - u)), and those odds are accurate in both tails.
     return jnp.log1p(jnp.where(is_early, tail, 1 - tail) / jnp.where(is_early, 1 - tail, tail))

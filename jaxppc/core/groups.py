@@ -61,6 +61,11 @@ class Groups(eqx.Module):
         ]
 
     @property
+    def is_even(self) -> bool:
+        """Whether padding every group to `2**depth` slots makes at most eight times as many."""
+        return len(self.sizes) * 2**self.depth <= 8 * len(self.group)
+
+    @property
     def position(self) -> AnyArray:
         """`[slot]`, how many slots of the same group come before each slot."""
         return np.arange(len(self.group), dtype=np.int32) - self.starts[self.group]

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxppc.core.arrays import is_traced
+from jaxppc.core.platform import platform
 
 
 def apart(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
     """`function(*arrays)`, shaped like the first, in a loop that XLA fuses with nothing before or after it."""
-    if not is_traced(arrays) or jax.default_backend() != "cpu":
+    if not is_traced(arrays) or platform() != "cpu":
         return function(*arrays)
     # The branch is always taken. JAX 0.10 drops a bare optimization barrier before it fuses.
     return lax.cond(lax.optimization_barrier(jnp.array(True)), function, lambda *x: jnp.zeros_like(x[0]), *arrays)
@@ -41,4 +42,4 @@ def queries_last(lookup: Callable[[Any, jax.Array], jax.Array]) -> Callable[[Any
 
 def subjects_last(column: jax.Array) -> jax.Array:
     """Have `[subject, visit]` computed along subjects. A CPU does not vectorise an axis of fewer than 16."""
-    return column if column.ndim < 2 else materialised(column.T).T
+    return column if column.ndim < 2 or platform() != "cpu" else materialised(column.T).T

@@ -17,9 +17,11 @@ from jax import lax
 
 from jaxppc.core.arrays import AnyArray, align, is_traced, namespace
 from jaxppc.core.groups import Groups
+from jaxppc.core.platform import platform
 
 # With fewer lanes the compiler does not vectorise the network, and the library sort is faster.
 _MIN_NETWORK_LANES = 40
+_MOST_MASKED_GROUPS = 16
 
 
 def lanes_last(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -77,9 +79,23 @@ def sort_within(keys: AnyArray, groups: Groups) -> AnyArray:
         for slots in groups.slices():
             keys[slots].sort(axis=0)
         return keys
+    if platform() != "cpu" and groups.is_even:
+        return _sort_rows(keys, groups)
     if math.prod(keys.shape[1:]) < _MIN_NETWORK_LANES or jnp.issubdtype(keys.dtype, jnp.floating):
         return _library_sort(keys, groups)
     return lax.platform_dependent(keys, groups, cpu=_network_sort, default=_library_sort)
+
+
+def _sort_rows(keys: jax.Array, groups: Groups) -> jax.Array:
+    """A GPU sorts fastest along a contiguous axis, by one key. So each group of each lane is padded to a row."""
+    position = np.arange(2**groups.depth, dtype=np.int32)
+    last = jnp.nan if jnp.issubdtype(keys.dtype, jnp.floating) else jnp.iinfo(keys.dtype).max
+    slots = groups.starts[:, None] + jnp.minimum(position, groups.sizes[:, None] - 1)
+    rows = jnp.where(
+        align(position < groups.sizes[:, None], keys[None]), take_rows(keys, slots), jnp.array(last, keys.dtype)
+    )
+    rows = jnp.moveaxis(lax.sort(jnp.moveaxis(rows, 1, -1), is_stable=False), -1, 1)
+    return take_rows(rows.reshape(-1, *keys.shape[1:]), groups.group * len(position) + groups.position)
 
 
 def _library_sort(keys: jax.Array, groups: Groups) -> jax.Array:
@@ -113,12 +129,14 @@ def _network_sort(keys: jax.Array, groups: Groups) -> jax.Array:
 
 
 def running_sum(values: AnyArray, groups: Groups) -> AnyArray:
-    """Cumulative sums that restart at each group. Adding zeros never changes a sum, so ties stay tied."""
+    """Cumulative sums that restart at each group. On a CPU, adding zeros never changes a sum."""
     if not is_traced(values, groups):
         sums = np.array(values, dtype=float if values.dtype.kind == "f" else values.dtype)
         for run in groups.slices():
             np.cumsum(sums[run], axis=0, out=sums[run])
         return sums
+    if platform() != "cpu":
+        return _tree_sum(values, groups)
     # Summing within blocks, then across them, takes few sequential steps and keeps float32 accurate.
     slots = len(values)
     width = math.isqrt(slots)
@@ -130,6 +148,15 @@ def running_sum(values: AnyArray, groups: Groups) -> AnyArray:
     block, offset = np.divmod(np.arange(slots, dtype=np.int32), width)
     carried = jnp.where(align(position > offset, values), take_rows(across, np.maximum(block - 1, 0)), 0)
     return carried + take_rows(within.reshape(-1, *values.shape[1:]), offset * blocks + block)
+
+
+def _tree_sum(values: jax.Array, groups: Groups) -> jax.Array:
+    """In a few parallel rounds, where a GPU would launch a kernel for each step of a loop."""
+
+    def combine(left: tuple, right: tuple) -> tuple[jax.Array, jax.Array]:
+        return jnp.where(right[1], right[0], left[0] + right[0]), left[1] | right[1]
+
+    return lax.associative_scan(combine, (values, align(jnp.asarray(groups.position == 0), values)))[0]
 
 
 def _scan_sum(values: jax.Array, restarts: jax.Array) -> jax.Array:
@@ -154,7 +181,7 @@ def count_below(ordered: AnyArray, groups: Groups, limits: AnyArray, *, inclusiv
 
     if xp is np:
         return functools.reduce(lambda count, step: halve(step, count), range(groups.depth + 1), count)
-    return lax.fori_loop(0, groups.depth + 1, halve, count)
+    return lax.fori_loop(0, groups.depth + 1, halve, count, unroll=platform() != "cpu")
 
 
 def sum_within(values: AnyArray, groups: Groups) -> AnyArray:
@@ -168,6 +195,9 @@ def sum_slots(values: AnyArray, groups: Groups) -> AnyArray:
         return np.add.reduceat(values, groups.starts, dtype=float if values.dtype.kind == "f" else np.int32)
     if jnp.issubdtype(values.dtype, jnp.floating):
         return _sum_floats(values, groups)
+    if platform() != "cpu" and len(groups.sizes) <= _MOST_MASKED_GROUPS:  # Threads would queue to add to few totals.
+        masks = (align(groups.group == code, values) for code in range(len(groups.sizes)))
+        return jnp.stack([jnp.where(mask, values, 0).sum(axis=0, dtype=jnp.int32) for mask in masks])
     return _scatter_sum(values.astype(jnp.int32), groups)
 
 

@@ -1,94 +1,170 @@
-"""Divide replicates into chunks, run them on every core, and keep only their summaries."""
+"""Divide replicates into chunks, and run them on every core or device of this host."""
 
+import functools
 import math
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.protocols import LARGE_TRIAL, Unfinished
+from jaxppc.core.arrays import AnyArray
+from jaxppc.core.platform import gigabytes, memory_of, platform
+from jaxppc.core.protocols import Unfinished
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count
 from jaxppc.engine.failure import FailedChunk, explaining_failures, running
-from jaxppc.engine.hoisting import Split
 from jaxppc.engine.program import Job, Program, finish_chunk
-from jaxppc.engine.progress import progress_bar
-from jaxppc.engine.traced import run_traced
+from jaxppc.engine.sizing import first_guess
 
-MAX_STORED_VALUES = 2**30
-_CHUNK_VALUES = 2**20  # Enough work to hide the cost of a call, and little enough to share out and to interrupt.
-_MAX_BATCH_VALUES = 2**24
-_MAX_VALUES_IN_FLIGHT = 2**26
-_SOLVER_VALUES, _SOLVER_BATCHES = 2**11, 16
+Result = TypeVar("Result")
+
+MAX_REPLICATES = 2 * 10**9
+_MEMORY_SHARE = 0.5  # The rest is for the data, the results and other programs.
 
 
-def run(job: Job, words: AnyArray, indices: range, chunk_size: int | None = None) -> Any:
-    """The job's summaries `[replicate, ...]` for these replicate indices.
+class Runner:
+    """A job on some devices: by default, all that are local, or the one that `jax.default_device` names."""
 
-    A failed replicate raises. Under a transformation nothing can raise, so its summaries are NaN.
-    """
-    lanes = None if chunk_size is None else count(chunk_size, "chunk_size")
-    if is_traced(job, words, jnp.zeros(())):  # Inside a caller's jit, even a constant is traced.
-        return run_traced(job, words, indices, min(lanes or _default_lanes(job.size), len(indices)))
-    return _run_in_chunks(job, words, indices, lanes)
+    def __init__(self, job: Job, words: AnyArray, chunk_size: int | None = None, devices: Sequence[Any] | None = None):
+        self.job, self.words, self.devices = job, words, _chosen(devices)
+        with jax.default_device(self.devices[0]):
+            self.program = Program(job, words)
+            lanes = None if chunk_size is None else count(chunk_size, "chunk_size")
+            self.chunking = first_guess(self.program.split, job.size, lanes)
+        self._memory, self._itemsize = memory_of(self.devices[0]), jnp.result_type(float).itemsize
+        shapes = self.program.split.shapes[0]
+        largest = max(self.program.split.largest, *(x.size for x in jax.tree.leaves(shapes))) * self._itemsize
+        if largest > self._memory * _MEMORY_SHARE:
+            self._refuse(largest)
+        # NumPy must see the numbers that the compiled program sees, or a time could fall across a horizon.
+        self._host_job = jax.tree.map(_as_compiled, job)
+        self.shapes = [x.shape[:-2] for x in finish_chunk(self._host_job, list(map(_blank_replicate, shapes)), 1)]
+        self._started: dict[Any, Callable[[int, int], Any]] = {}
+        self._locks = {device: threading.Lock() for device in self.devices}
+        self._is_x64 = jnp.result_type(float) == np.float64
 
+    @property
+    def cells(self) -> int:
+        return sum(map(math.prod, self.shapes))
 
-def _batch_shape(split: Split, size: int, lanes: int | None) -> tuple[int, int]:
-    """Batches per chunk, and replicates per batch."""
-    outputs = jax.tree.leaves([x for x in split.shapes[0] if isinstance(x, Unfinished)])
-    size = max([size, *(x.size for x in outputs)])
-    if split.iterates and jax.default_backend() == "cpu":
-        # A solver's state must stay in cache, and every lane waits for the slowest.
-        return _SOLVER_BATCHES, lanes or max(_SOLVER_VALUES // size, 1)
-    lanes = lanes or max(min(_default_lanes(size), _MAX_BATCH_VALUES // split.largest), 1)
-    per_replicate = max(size, 64, *(x.size for x in jax.tree.leaves(split.shapes)))
-    return max(_CHUNK_VALUES // (lanes * per_replicate), 2), lanes  # Without a loop, XLA picks slow layouts.
+    @property
+    def width(self) -> int:
+        """The replicates that keep every core or device busy."""
+        cores = available_cores() if self.devices[0].platform == "cpu" else 1
+        return self.chunking.lanes * max(cores, len(self.devices))
 
+    def require_storable(self, replicates: int, copies: int, remedy: str) -> None:
+        """Raise unless the host can hold so many copies of these replicates' summaries."""
+        size, room = copies * replicates * self.cells * self._itemsize, memory_of() * _MEMORY_SHARE
+        if size > room:
+            raise ValueError(
+                f"{replicates:,} replicates of {self.cells:,} summary values need {gigabytes(size)}, and exceed the "
+                f"limit of {gigabytes(room)}, half of this machine's memory. "
+                f"Use at most {int(replicates * room / size):,} replicates, or {remedy}."
+            )
 
-def _default_lanes(size: int) -> int:
-    """Replicates per batch. A CPU wants a batch that stays in cache yet fills its vectors; a GPU wants a large one."""
-    if jax.default_backend() != "cpu":
-        return max(min(2048, _MAX_BATCH_VALUES // size), 1)
-    return max(2**19 // size, 1) if size >= LARGE_TRIAL else int(np.clip(2**16 // size // 64 * 64, 64, 256))
+    def collect(self, indices: range, advance: Callable[[int], None]) -> list[np.ndarray]:
+        """Each summary `[..., replicate]`. Replicates go last, because the comparison sorts along them."""
+        stores = [np.empty((*shape, len(indices)), jnp.result_type(float)) for shape in self.shapes]
 
+        def store(chunk: range, summaries: list[np.ndarray]) -> int:
+            for values, new in zip(stores, summaries, strict=True):
+                values[..., chunk.start - indices.start : chunk.stop - indices.start] = new
+            return len(chunk)
 
-def _run_in_chunks(job: Job, words: AnyArray, indices: range, lanes: int | None) -> Any:
-    program = Program(job, words)
-    capacity, lanes = _batch_shape(program.split, job.size, lanes)
-    batches = math.ceil(len(indices) / lanes)
-    # NumPy must see the numbers that the compiled program sees, or a time could fall on the other side of a horizon.
-    host_job = jax.tree.map(_as_compiled, job)
-    samples = finish_chunk(host_job, [_blank_replicate(shape) for shape in program.split.shapes[0]], 1)
-    _require_storable(sum(sample.size for sample in samples), len(indices))
-    # Replicates go last, because the comparison sorts along them.
-    stores = [np.empty((*sample.shape[:-2], batches, lanes), jnp.result_type(float)) for sample in samples]
-    # With a GPU, one thread copies while it serves another.
-    cores = available_cores() if jax.default_backend() == "cpu" else 2
-    workers = max(min(cores, _MAX_VALUES_IN_FLIGHT // (lanes * program.split.largest)), 1)
-    chunks = min(workers * math.ceil(batches / (workers * capacity)), batches)  # As many for each worker.
-
-    def store_chunk(number: int) -> int:
-        start, stop = (-(-k * batches // chunks) for k in (number, number + 1))
-        chunk = indices[start * lanes : stop * lanes]
-        with running(chunk):
-            summaries, failed = jax.tree.map(np.asarray, run_chunk(chunk[0], chunk[-1]))
-        if failed.any():
-            raise FailedChunk(chunk, failed.ravel()[: len(chunk)])
-        for store, values in zip(stores, finish_chunk(host_job, summaries, stop - start), strict=True):
-            store[..., start:stop, :] = values
-        return len(chunk)
-
-    with explaining_failures(job, words), progress_bar(len(indices)) as advance:
-        with running(indices[:2]):
-            run_chunk = program.start(capacity, lanes)
-        for finished in in_threads(store_chunk, range(chunks), workers):
+        for finished in self.map(indices, store):
             advance(finished)
-    return jax.tree.map(
-        lambda store: np.moveaxis(store.reshape(*store.shape[:-2], batches * lanes), -1, 0)[: len(indices)], stores
-    )
+        return stores
+
+    def map(self, indices: range, consume: Callable[[range, list[np.ndarray]], Result]) -> Iterator[Result]:
+        """`consume` of each chunk's indices and summaries `[..., replicate]`, in order. A failed replicate raises."""
+        while indices:
+            try:
+                with explaining_failures(self.job, self.words):
+                    for chunk, result in self._chunks(indices, consume):
+                        indices = range(chunk.stop, indices.stop)
+                        yield result
+            except MemoryError as error:
+                if self.chunking.lanes == 1:
+                    raise ValueError(f"A single replicate ran out of memory. {_SMALLER}") from error
+                self.chunking, self._started = self.chunking.shrunk(0.5), {}
+
+    def _chunks(
+        self, indices: range, consume: Callable[[range, list[np.ndarray]], Result]
+    ) -> Iterator[tuple[range, Result]]:
+        with running(indices[:2]):
+            workers = self._fit_to_memory()
+            self._on(self.devices[0])
+        capacity, lanes = self.chunking
+        batches = math.ceil(len(indices) / lanes)
+        chunks = min(workers * math.ceil(batches / (workers * capacity)), batches)  # As many for each worker.
+        # Each device compiles for itself, so it must have at least a whole chunk to do.
+        devices = self.devices[: max(batches // capacity, len(self._started), 1)]
+
+        def run(number: int) -> tuple[range, Result]:
+            start, stop = (-(-k * batches // chunks) for k in (number, number + 1))
+            chunk = indices[start * lanes : stop * lanes]
+            with running(chunk):
+                summaries, failed = jax.tree.map(
+                    np.asarray, self._on(devices[number % len(devices)])(chunk[0], chunk[-1])
+                )
+            if failed.any():
+                raise FailedChunk(chunk, failed.ravel()[: len(chunk)])
+            finished = finish_chunk(self._host_job, summaries, stop - start)
+            return chunk, consume(chunk, [x.reshape(*x.shape[:-2], -1)[..., : len(chunk)] for x in finished])
+
+        return in_threads(run, range(chunks), workers)
+
+    def _fit_to_memory(self) -> int:
+        """Shrink the chunks until the compiled program fits, and return how many may run at once."""
+        room, is_cpu = self._memory * _MEMORY_SHARE, self.devices[0].platform == "cpu"
+        while (needed := self.program.bytes_needed(self.devices[0], self.chunking)) > room:
+            if self.chunking.lanes == 1:
+                self._refuse(needed)
+            self.chunking, self._started = self.chunking.shrunk(room / needed), {}
+        at_once = int(room // max(needed, 1))
+        # A GPU has one thread that copies while it serves another.
+        return (
+            min(max(available_cores(), len(self.devices)), at_once) if is_cpu else min(2, at_once) * len(self.devices)
+        )
+
+    def _on(self, device: Any) -> Callable[[int, int], Any]:
+        with self._locks[device]:
+            if device not in self._started:
+                with jax.enable_x64(self._is_x64), jax.default_device(device):  # A new thread has the global settings.
+                    self._started[device] = self.program.start(device, self.chunking)
+            return self._started[device]
+
+    def _refuse(self, size: int) -> NoReturn:
+        raise ValueError(
+            f"A single replicate needs {gigabytes(size)}, over half of the {gigabytes(self._memory)} that the device "
+            f"has. {_SMALLER}"
+        )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """It changes with the model, the data, the summaries, the key or the precision."""
+        return self.program.fingerprint()
+
+
+_SMALLER = "Simulate fewer subjects or visits, or make the model's arrays and the summaries smaller."
+
+
+def _chosen(devices: Sequence[Any] | None) -> list[Any]:
+    if devices is None:
+        default = jax.config.jax_default_device  # type: ignore[attr-defined]
+        return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=platform())
+    chosen: list[Any] = list(dict.fromkeys(devices)) if isinstance(devices, list | tuple) else [devices]
+    is_local = all(isinstance(x, jax.Device) and x.process_index == jax.process_index(x.client) for x in chosen)
+    if not chosen or not is_local or len({x.platform for x in chosen}) > 1:
+        raise ValueError(
+            f"devices must be local JAX devices of one kind, as in jax.local_devices()[:1], not {devices!r}."
+        )
+    return chosen
 
 
 def _as_compiled(leaf: Any) -> Any:
@@ -100,11 +176,3 @@ def _blank_replicate(result: Any) -> Any:
     if isinstance(result, Unfinished):
         return jax.tree.map(lambda column: np.zeros((1, 1, *column.shape[::-1]), column.dtype), result)
     return np.zeros((1, *result.shape, 1), result.dtype)
-
-
-def _require_storable(cells: int, replicates: int) -> None:
-    if cells * replicates > MAX_STORED_VALUES:
-        raise ValueError(
-            f"{replicates:,} replicates of {cells:,} summary values exceed the limit of {MAX_STORED_VALUES:,} stored "
-            f"values. Use at most {MAX_STORED_VALUES // cells - 1:,} replicates, or smaller summaries."
-        )

@@ -36,6 +36,8 @@ def running(indices: range) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise MemoryError(error) from error
         raise FailedChunk(indices, None) from error
 
 

@@ -22,7 +22,7 @@ class Split:
 
     def __init__(self, function: Callable[..., Any], fixed: Any, *varying: Any):
         traced, self.shapes = jax.make_jaxpr(function, return_shape=True)(fixed, *varying)
-        whole, self._constants = traced.jaxpr, traced.consts
+        whole, self._constants, self.traced = traced.jaxpr, traced.consts, traced
         inputs = [*whole.constvars, *whole.invars]
         n_fixed = len(inputs) - len(jax.tree.leaves(varying))
         varies = set(inputs[n_fixed:])

@@ -12,10 +12,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray
+from jaxppc.core.arrays import AnyArray, exact_products
 from jaxppc.core.draws import replicate_key
+from jaxppc.core.platform import platform
 from jaxppc.core.protocols import Failures, Unfinished
+from jaxppc.engine.fingerprint import fingerprint
 from jaxppc.engine.hoisting import Split
+from jaxppc.engine.sizing import Chunking
 
 OBSERVED = -1
 """The index at which a job summarises the observed trial, by the very instructions that serve the replicates."""
@@ -51,7 +54,8 @@ class Job(eqx.Module):
 
 def run_replicate(job: Job, on_cpu: bool, key: PRNGKeyArray, index: Array) -> tuple[Any, Array]:
     """The summaries of one replicate, and whether it failed."""
-    summaries, failures = job(key, index, on_cpu)
+    with exact_products():
+        summaries, failures = job(key, index, on_cpu)
     failed = functools.reduce(jnp.logical_or, failures.values(), jnp.array(False)).any()
     return summaries, failed & (index != OBSERVED)
 
@@ -89,6 +93,8 @@ def run_chunk(
 ) -> Any:
     """Results `[capacity, ..., lane]`, filled as far as replicate `last`. One program serves any number."""
     keys, indices = batch_inputs(words, first, last, capacity, lanes)
+    if capacity == 1:
+        return jax.tree.map(lambda result: result[None], run_batch(replicate, keys[0], indices[0]))
     batch = jax.jit(lambda keys, indices: run_batch(replicate, keys, indices))
     empty = jax.tree.map(
         lambda result: jnp.zeros((capacity, *result.shape), result.dtype), batch.eval_shape(keys[0], indices[0])
@@ -108,34 +114,49 @@ class Program:
         leaves, structure = jax.tree.flatten(job)
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         self._arrays, self._words = jax.device_put((tuple(arrays), words))
+        self._placed: dict[Any, tuple] = {}
         static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), self._arrays)
-        self.split, self._once, self._compiled = _traced(structure, static, shapes, jnp.result_type(float))
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._arrays)
+        self.split, self._once, self._compiled = _traced(structure, static, shapes, jnp.result_type(float), platform())
 
-    def start(self, capacity: int, lanes: int) -> Callable[[int, int], Any]:
-        """Do the fixed work, and return `run(first, last)`."""
-        done = jax.block_until_ready(self._once(self._arrays)) if self.split.has_fixed_work else []
-        inputs = (self._arrays, done, self._words)
-        if (capacity, lanes) not in self._compiled:
-            self._compiled[capacity, lanes] = _compile(self.split, inputs, capacity, lanes)
-        chunk = self._compiled[capacity, lanes]
+    def start(self, device: Any, chunking: Chunking) -> Callable[[int, int], Any]:
+        """Do the fixed work on a device, and return `run(first, last)`."""
+        chunk, inputs = self._compile(device, chunking), self._inputs(device)
         return lambda first, last: chunk(*inputs, np.int32(first), np.int32(last))
+
+    def bytes_needed(self, device: Any, chunking: Chunking) -> int:
+        """What one call holds beside its inputs, as the compiler has measured it."""
+        usage = self._compile(device, chunking).memory_analysis()
+        return usage.temp_size_in_bytes + usage.output_size_in_bytes
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.split.traced, (self._arrays, self._words))
+
+    def _inputs(self, device: Any) -> tuple:
+        if device not in self._placed:
+            arrays, words = jax.device_put((self._arrays, self._words), device)
+            done = jax.block_until_ready(self._once(arrays)) if self.split.has_fixed_work else []
+            self._placed[device] = arrays, jax.device_put(done, device), words
+        return self._placed[device]
+
+    def _compile(self, device: Any, chunking: Chunking) -> Any:
+        def chunk(arrays: tuple, done: list, words: Array, first: Array, last: Array) -> Any:
+            return run_chunk(functools.partial(self.split.each, arrays, done), words, first, last, *chunking)
+
+        if (device, chunking) not in self._compiled:
+            with jax.default_device(device):
+                lowered = jax.jit(chunk).lower(*self._inputs(device), np.int32(0), np.int32(0))
+            self._compiled[device, chunking] = lowered.compile(_OPTIONS)
+        return self._compiled[device, chunking]
 
 
 @functools.lru_cache(maxsize=64)
-def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any) -> tuple[Split, Any, dict]:
+def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any, kind: str) -> tuple[Split, Any, dict]:
     def replicate(arrays: tuple, key: PRNGKeyArray, index: Array) -> Any:
         leaves = [array if constant is None else constant[1] for array, constant in zip(arrays, static, strict=True)]
-        return run_replicate(jax.tree.unflatten(structure, leaves), jax.default_backend() == "cpu", key, index)
+        return run_replicate(jax.tree.unflatten(structure, leaves), kind == "cpu", key, index)
 
     key = jax.eval_shape(replicate_key, np.zeros(2, np.uint32), 0)
     split = Split(replicate, shapes, key, jax.ShapeDtypeStruct((), jnp.int32))
     # XLA would spend seconds folding the indices of large lookups into constants.
     return split, jax.jit(split.once, compiler_options={"xla_disable_hlo_passes": "constant_folding"}), {}
-
-
-def _compile(split: Split, inputs: tuple, capacity: int, lanes: int) -> Any:
-    def chunk(arrays: tuple, done: list, words: Array, first: Array, last: Array) -> Any:
-        return run_chunk(functools.partial(split.each, arrays, done), words, first, last, capacity, lanes)
-
-    return jax.jit(chunk).lower(*inputs, np.int32(0), np.int32(0)).compile(_OPTIONS)

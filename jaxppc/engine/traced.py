@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxppc.core.arrays import AnyArray, without_gradient
+from jaxppc.core.validation import count
 from jaxppc.engine.jumps import GUARDED, dependences
 from jaxppc.engine.program import Job, batch_inputs, run_batch, run_replicate
+from jaxppc.engine.sizing import default_lanes
 
 _ADVICE = (
     "For a rate, use ResponseRate(..., probability=). If nothing jumps there, compare jax.lax.stop_gradient(x) in "
@@ -19,8 +21,9 @@ _ADVICE = (
 )
 
 
-def run_traced(job: Job, words: AnyArray, indices: range, lanes: int) -> Any:
+def run_traced(job: Job, words: AnyArray, indices: range, chunk_size: int | None) -> Any:
     """The job's summaries `[replicate, ...]`. Those of a failed replicate are NaN, and have no gradient."""
+    lanes = min(default_lanes(job.size) if chunk_size is None else count(chunk_size, "chunk_size"), len(indices))
     keys, numbers = batch_inputs(words, indices[0], indices[-1], math.ceil(len(indices) / lanes), lanes)
     traced = jax.make_jaxpr(functools.partial(run_replicate, job, False))(keys[0, 0], numbers[0, 0])
     # Whatever the caller traces, in the model or in a closure, is now among the constants.

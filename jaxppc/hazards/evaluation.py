@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxppc.core.arrays import AnyArray, is_traced, requiring_jax
+from jaxppc.core.platform import platform
 from jaxppc.core.refinement import TOO_COARSE, refined
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.base import Hazard
@@ -18,6 +19,7 @@ from jaxppc.hazards.tables import INACCURATE
 
 _BLOCK_HAZARDS = 512  # Numerical hazards have large temporaries, so only this many are worked on at a time.
 _BLOCK_VALUES = 2**19
+_GPU_FACTOR = 32
 LARGEST_DRAW = 23.0
 
 
@@ -70,12 +72,15 @@ def _compiled(hazard: Hazard, trial: Trial, times: Array) -> Array:
     n = trial.n_subjects
     members = min(hazard.members, 64) if isinstance(hazard, Mixture) else 1
     size = max((_BLOCK_HAZARDS if hazard.has_numerical_part else _BLOCK_VALUES // times.shape[-1]) // members, 1)
-    size = size if members > 1 or hazard.has_numerical_part else n
+    size *= 1 if platform() == "cpu" else _GPU_FACTOR
+    size = size if members > 1 or hazard.has_numerical_part or n > 4 * size else n
     if size >= n:
         cumulative = block(trial, times)
     else:
-        rows = np.minimum(np.arange(-(-n // size) * size), n - 1).reshape(-1, size)
-        cumulative = lax.map(lambda rows: block(trial.take(rows), times if times.ndim == 1 else times[rows]), rows)
+        rows = jnp.minimum(jnp.arange(-(-n // size) * size), n - 1).reshape(-1, size)
+        # A gradient then works each block out again, where it would keep the temporaries of all.
+        of_rows = jax.checkpoint(lambda rows: block(trial.take(rows), times if times.ndim == 1 else times[rows]))
+        cumulative = lax.map(of_rows, rows)
         cumulative = cumulative.reshape(-1, *cumulative.shape[2:])[:n]
     if cumulative.shape != (n, times.shape[-1]):
         raise ValueError(f"{type(hazard).__name__}.cumulative must return one value per time.")

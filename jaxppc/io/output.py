@@ -4,9 +4,9 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,16 @@ def require_writable(path: Path) -> None:
         raise ValueError(f"Cannot write to '{path}'. Give a file name in a folder that exists.")
 
 
-def write_files(texts: Mapping[Path, str]) -> None:
+def write_files(contents: Mapping[Path, str | Callable[[BinaryIO], None]]) -> None:
     """No file is replaced until all have been written in full."""
-    drafts = {path: path.with_name(f".{secrets.token_hex(6)}.part") for path in texts}
+    drafts = {path: path.with_name(f".{secrets.token_hex(6)}.part") for path in contents}
     try:
         for path, draft in drafts.items():
-            draft.write_text(texts[path], encoding="utf-8", newline="")
+            with draft.open("wb") as file:
+                content = contents[path]
+                file.write(content.encode()) if isinstance(content, str) else content(file)
+                file.flush()
+                os.fsync(file.fileno())
         for path, draft in drafts.items():
             os.replace(draft, path)
     except OSError as error:

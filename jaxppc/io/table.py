@@ -151,7 +151,9 @@ def read_table(
     """
     table = open_table(path, names=names, decimal=decimal, check_ids=check_ids)
     frame = pd.DataFrame(table.read().columns, copy=True)
-    frame = frame.drop(columns=[name for name in frame if name.startswith("Unnamed: ") and frame[name].isna().all()])
+    frame = frame.drop(
+        columns=[name for name in frame if str(name).startswith("Unnamed: ") and frame[name].isna().all()]
+    )
     frame.attrs["comment_rows"] = table.comments
     return frame
 

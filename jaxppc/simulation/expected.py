@@ -25,6 +25,7 @@ from jaxppc.simulation.events import Events
 from jaxppc.simulation.observed_censoring import ObservedCensoring
 
 MAX_EXACT_JUMPS = 2048
+_MOST_SUBJECTS_IN_DETAIL = 100_000
 _BLOCK_VALUES = 2**21
 
 
@@ -77,7 +78,8 @@ def seen_probabilities(model: Chain, trial: Trial, edges: np.ndarray) -> AnyArra
     if is_traced(edges, events.visits, [law.jumps(trial) for law in laws]):
         raise ValueError("Expected counts need concrete edges, visits and follow-up. Only hazards may be traced.")
     hazard = events.hazard
-    detail = MAX_EXACT_JUMPS // (8 if isinstance(hazard, Mixture) else 1)  # A mixture costs a hazard per member.
+    is_costly = isinstance(hazard, Mixture) or trial.n_subjects > _MOST_SUBJECTS_IN_DETAIL
+    detail = MAX_EXACT_JUMPS // (8 if is_costly else 1)
     nodes = _nodes(laws, trial, edges, detail) if events.visits is None else np.append(0, events.visits)
     if hazard.has_numerical_part:
         end = min([nodes[-1], *(law.latest(trial) for law in laws)])

@@ -12,6 +12,7 @@ from jaxppc.core.groups import Groups
 from jaxppc.core.histories import history_at
 from jaxppc.core.ordering import lanes_last, sum_within
 from jaxppc.core.outcome import just_after, just_before, open_at_zero
+from jaxppc.core.platform import platform
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.protocols import LARGE_TRIAL, Axis
 from jaxppc.core.trial import Trial
@@ -165,5 +166,8 @@ def _events_by(columns: tuple[AnyArray, ...], groups: Groups, times: AnyArray) -
 
     # One time after another, so that memory does not grow with their number.
     limits = just_after(times)
-    counts = lax.map(count, limits) if is_traced(columns, groups, times) else np.stack([count(x) for x in limits])
+    if is_traced(columns, groups, times):  # A GPU fuses the unrolled counts into one pass.
+        counts = lax.scan(lambda _, x: (None, count(x)), None, limits, unroll=1 if platform() == "cpu" else 8)[1]
+    else:
+        counts = np.stack([count(x) for x in limits])
     return counts.swapaxes(0, 1)

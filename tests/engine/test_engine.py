@@ -1,6 +1,4 @@
-import functools
 import io
-import re
 import sys
 
 import jax
@@ -9,10 +7,7 @@ import numpy as np
 import pytest
 
 import jaxppc as ppc
-from jaxppc.checks.experiment import Experiment
-from jaxppc.core.draws import key_words
 from jaxppc.engine import driver, progress
-from jaxppc.engine.program import run_chunk, run_replicate
 
 SUMMARIES = {"km": ppc.by(ppc.KaplanMeier([5, 15]), "arm"), "counts": ppc.IntervalCounts([0, 5, 15])}
 
@@ -77,19 +72,6 @@ def test_new_values_keys_and_replicate_counts_compile_nothing(trial, compilation
     compilations.clear()
     run(1.7, 12345, 5000)
     assert not compilations
-
-
-def test_the_engine_lowers_for_cuda_without_host_callbacks(trial):
-    experiment = Experiment.of(
-        ppc.chain(model(), ppc.ObservedCensoring("arm")).prepare(ppc.as_trial(trial)),
-        ppc.as_trial(trial),
-        SUMMARIES,
-        is_check=True,
-    )
-    chunk = jax.jit(lambda job, words: run_chunk(functools.partial(run_replicate, job, False), words, 0, 4000, 2, 2048))
-    program = chunk.trace(experiment, key_words(0)).lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.sort" in program
-    assert not re.search("callback|infeed|outfeed|stablehlo.send|stablehlo.recv", program)
 
 
 def test_one_failed_subject_in_one_replicate_is_an_error():

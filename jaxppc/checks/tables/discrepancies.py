@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxppc.checks.findings import Wording
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.settings import versions
 from jaxppc.checks.tables.measurements import require_unflagged
@@ -76,6 +77,14 @@ class NpdeResult(Readable):
 
     def about(self) -> dict[str, str]:
         return self.details | {"Replicates": f"{self.replicates:,}", "Versions": versions()}
+
+
+class NpcResult(CheckResult):
+    def title(self) -> str:
+        return f"Numerical predictive check of {self.settings.subjects:,} subjects"
+
+    def wording(self, name: str) -> Wording:
+        return Wording(f"Share {name} the prediction interval")
 
 
 def npde(
@@ -159,9 +168,8 @@ def npc(
     comparisons, tail = compare_all(
         {name: Replicated(x[0], x[0], x[1:], axes, groups.sizes) for name, x in shares.items()}, level, joint
     )
-    about = {"Compared": "the shares of observations below and above their own prediction intervals"}
-    settings = table_settings(alignment, size - 1, level, joint, about)
-    return CheckResult(comparisons, float(tail), settings, tuple(few_replicates(size - 1, level)), None)
+    settings = table_settings(alignment, size - 1, level, joint, {})
+    return NpcResult(comparisons, float(tail), settings, tuple(few_replicates(size - 1, level)), None)
 
 
 def _pooled(alignment: Alignment) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxppc.checks.findings import Wording
 from jaxppc.checks.result import CheckResult
-from jaxppc.comparison.result import FEW
+from jaxppc.comparison.result import FEW, show_notes
 from jaxppc.core.readable import listed
 
 _TITLES = {
@@ -43,7 +43,11 @@ class VpcResult(CheckResult):
         return Wording(_TITLES[name])
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {_TITLES[name]: self[name].table().drop(columns=["bin", "lower tail", "upper tail"]) for name in self}
+        hidden = ["bin", "lower tail", "upper tail", *["stratum"] * (self.bins["stratum"].nunique() == 1)]
+        return {
+            _TITLES[name]: x.table().drop(columns=hidden).assign(note=show_notes(x.to_frame(), "sparse"))
+            for name, x in self.items()
+        }
 
     def cautions(self) -> list[str]:
         cautions, cells = list(self.design_cautions), np.array(next(iter(self.values())).axes[0].labels)
