@@ -41,8 +41,8 @@ from .gradients.recalibration import Recalibration as Recalibration
 from .gradients.recalibration import recalibrate as recalibrate
 from .gradients.sensitivity import Sensitivity as Sensitivity
 from .gradients.sensitivity import sensitivity as sensitivity
-from .gradients.simulated import gradient as gradient
 from .gradients.sweep import sweep as sweep
+from .gradients.table import gradient as gradient
 from .hazards.base import Hazard as Hazard
 from .hazards.covariates import Accelerated as Accelerated
 from .hazards.covariates import Proportional as Proportional

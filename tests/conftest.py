@@ -9,14 +9,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-# The tests spend their time compiling, and most of that optimising. Set XLA_FLAGS, even to nothing, to optimise.
-_QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * (
-    jax.__version_info__ < (0, 11)
-)
-os.environ.setdefault("XLA_FLAGS", _QUICK)
+# Most tests spend their time compiling, and most of that optimising. Set XLA_FLAGS, even to nothing, to optimise all.
+IS_QUICK = "XLA_FLAGS" not in os.environ or "PYTEST_QUICK_COMPILE" in os.environ
+if IS_QUICK:
+    os.environ["PYTEST_QUICK_COMPILE"] = "1"  # For the workers of xdist, which inherit the flags.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    jax.config.update("jax_disable_most_optimizations", IS_QUICK and not request.node.get_closest_marker("optimised"))
 
 
 @pytest.fixture(scope="session")

@@ -79,6 +79,7 @@ def test_the_numpyro_example_finds_the_lower_tail_by_both_routes():
         assert comparison.sd == pytest.approx(streamed[name].sd, rel=0.1)
 
 
+@pytest.mark.optimised
 def test_the_repeated_dose_example_fails_only_for_the_population():
     example = runpy.run_path(str(ROOT / "examples" / "repeated_doses.py"))
     assert example["conditional"].joint_tail > 0.05 >= example["population"].joint_tail
@@ -93,6 +94,7 @@ def test_a_missed_lag_shows_as_a_timing_error():
     assert example["with_lag"].joint_tail > 0.05
 
 
+@pytest.mark.optimised
 def test_a_planted_error_is_ranked_first_and_recovered():
     example = runpy.run_path(str(ROOT / "examples" / "planted_error.py"))
     ranking, mended = example["explanation"].parameters, example["mended"]

@@ -24,10 +24,9 @@ class Progress:
     kept: list[list[np.ndarray]] = field(default_factory=list)  # Segments, each with every summary `[..., replicate]`.
     tallies: list[np.ndarray] = field(default_factory=list)
 
-    def joined(self) -> list[np.ndarray]:
-        return [
-            np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0] for parts in zip(*self.kept, strict=True)
-        ]
+
+def joined(segments: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0] for parts in zip(*segments, strict=True)]
 
 
 class Checkpoint:
@@ -55,8 +54,8 @@ class Checkpoint:
             raise ValueError(f"'{self.path}' has format {arrays['format']}, from a later jaxppc. Upgrade to resume it.")
         if str(arrays["fingerprint"]) != self.fingerprint:
             raise ValueError(
-                f"'{self.path}' belongs to another model, data set, set of summaries or key, or to another precision, "
-                f"kind of device or version of the software. {remedy}"
+                f"'{self.path}' belongs to another model, data set, set of summaries or key, or to another width of "
+                f"float, kind of device or version of the software. {remedy}"
             )
         kept, tallies = ([x for name, x in arrays.items() if name.startswith(kind)] for kind in ("kept", "tally"))
         done, target, refinement = arrays["position"].tolist()
@@ -65,7 +64,7 @@ class Checkpoint:
     def save(self, progress: Progress) -> None:
         position = [progress.done, progress.target, progress.refinement]
         arrays: dict = {"mark": _MARK, "format": FORMAT, "fingerprint": self.fingerprint, "position": position}
-        arrays |= {f"kept_{k}": x for k, x in enumerate(progress.joined())}
+        arrays |= {f"kept_{k}": x for k, x in enumerate(joined(progress.kept))}
         arrays |= {f"tally_{k}": x for k, x in enumerate(progress.tallies)}
 
         def write(file: BinaryIO) -> None:

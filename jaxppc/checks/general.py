@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxppc.checks.checkpoint import Progress
+from jaxppc.checks.checkpoint import joined
 from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.mismatches import design_cautions
 from jaxppc.checks.result import CheckResult
@@ -58,13 +58,14 @@ def simulate(
 def _collect(
     experiment: Experiment, words: Any, indices: range, chunk_size: int | None, devices: Any
 ) -> list[np.ndarray]:
-    runner, hosts = Runner(experiment, words, chunk_size, devices), Hosts(devices is None)
-    runner.require_storable(len(indices), 2, "check, whose memory does not grow with them")
+    hosts = Hosts(devices is None)
+    runner = hosts.together(lambda: Runner(experiment, words, len(indices), chunk_size, devices))
+    hosts.together(lambda: runner.require_storable(len(indices), 2, "check, whose memory does not grow with them"))
     hosts.require_agreement(lambda: f"{runner.fingerprint} {len(indices)}")
     try:
         with progress_bar(len(indices) // hosts.count) as advance:
             parts, _ = hosts.share(indices, lambda own: runner.collect(own, advance))
-        return [np.moveaxis(values, -1, 0) for values in Progress(kept=parts).joined()]
+        return [np.moveaxis(values, -1, 0) for values in joined(parts)]
     except ReplicateError as error:
         finer = experiment.finer(error)
     return _collect(finer, words, indices, chunk_size, devices)

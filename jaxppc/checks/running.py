@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.checks.checkpoint import Checkpoint, Progress
+from jaxppc.checks.checkpoint import Checkpoint, Progress, joined
 from jaxppc.checks.experiment import Experiment
 from jaxppc.comparison.compare import Replicated, compare_all
 from jaxppc.comparison.joint import JointRule
@@ -29,6 +29,7 @@ from jaxppc.engine.progress import progress_bar
 REPLICATES = 1999
 KEPT_REPLICATES, KEPT_VALUES = 2**20, 2**26
 SEGMENT_SECONDS = 10.0  # Hosts report, and a checkpoint is written, about this often.
+_RECHECKED = 32
 _COPIES = 4  # The comparison holds the kept values, pooled and sorted, and works on them.
 
 Summaries = dict[str, Replicated]
@@ -47,10 +48,10 @@ class Execution(NamedTuple):
 
 def how_many(replicates: int | None, precision: float | None = None) -> int:
     """The number of replicates or, with a precision, the most."""
-    if precision is not None and not 0 < number(precision, "precision") < 0.5:
+    if precision is not None and not 1e-9 <= number(precision, "precision") < 0.5:
         raise ValueError(f"precision is a tail's Monte Carlo error, such as 0.001, but is {precision}.")
     if replicates is None:
-        return REPLICATES if precision is None else max(min(math.ceil(0.5 / precision**2), MAX_REPLICATES), REPLICATES)
+        return REPLICATES if precision is None else int(np.clip(5 / precision**2, KEPT_REPLICATES, MAX_REPLICATES))
     if count(replicates, "replicates") > MAX_REPLICATES:
         raise ValueError(f"replicates is {replicates:,}, above the limit of {MAX_REPLICATES:,}.")
     return int(replicates)
@@ -75,30 +76,39 @@ def run_check(
     words = key_words(execution.key)
     if is_traced(experiment, words, jnp.zeros(())):
         raise ValueError("A check cannot run under jit, vmap or grad. Use simulate and compare there.")
-    runner = Runner(experiment, words, execution.chunk_size, execution.devices)
-    runner.require_storable(min(_most_kept(runner), execution.replicates), _COPIES, "smaller summaries")
-    observed, hosts = experiment.observe(), Hosts(execution.devices is None)
+    hosts = Hosts(execution.devices is None)
+
+    def runner_for(refinement: int) -> Runner:
+        runner = Runner(
+            experiment.refined_by(refinement), words, execution.replicates, execution.chunk_size, execution.devices
+        )
+        runner.require_storable(min(_most_kept(runner), execution.replicates), _COPIES, "smaller summaries")
+        return runner
 
     def fingerprint() -> str:
         return f"{runner.fingerprint} {list(map(str, derive(observed)))}"
 
-    checkpoint = None if execution.checkpoint is None else Checkpoint(execution.checkpoint, fingerprint())
-    progress = Progress() if checkpoint is None else checkpoint.load()
+    def resumed() -> tuple[Checkpoint | None, Progress]:
+        checkpoint = None if execution.checkpoint is None else Checkpoint(execution.checkpoint, fingerprint())
+        return checkpoint, Progress() if checkpoint is None else checkpoint.load()
+
+    runner = hosts.together(lambda: runner_for(0))  # This also waits for the last run's checkpoint to be written.
+    observed = experiment.observe()
+    checkpoint, progress = hosts.together(resumed)
     hosts.require_agreement(
         lambda: f"{fingerprint()} {execution.replicates} {execution.precision} {progress.done} {bool(checkpoint)}"
     )
-    if progress.done > execution.replicates:
+    if progress.done > execution.replicates and execution.precision is None:
         raise ValueError(
             f"The checkpoint holds {progress.done:,} replicates. Ask for at least as many, or use another path."
         )
     while True:
-        refined = experiment.refined_by(progress.refinement)
-        own = Runner(refined, words, execution.chunk_size, execution.devices) if progress.refinement else runner
+        own = runner_for(progress.refinement) if progress.refinement else runner
         run = _Run(own, hosts, checkpoint, progress, observed, derive, (level, joint))
         try:
-            return run.finish(execution.replicates, execution.precision)
+            return run.finish(max(execution.replicates, progress.done), execution.precision)
         except ReplicateError as error:
-            refined.finer(error)
+            experiment.refined_by(progress.refinement).finer(error)
             progress = Progress(refinement=progress.refinement + 1)
 
 
@@ -123,17 +133,22 @@ class _Run:
         self._segment = hosts.count * hosts.largest(runner.width)  # Fewer replicates would take as long.
 
     def finish(self, most: int, precision: float | None) -> Outcome:
-        first = most if precision is None else self.progress.target or max(REPLICATES, fewest_replicates(self.rules[0]))
+        first = most if precision is None else max(self.progress.target, REPLICATES, fewest_replicates(self.rules[0]))
+        self.hosts.together(self._require_same_replicates)
         self.progress, outcome = replace(self.progress, target=min(first, most)), None
         try:
             with progress_bar(most if precision is None else None) as advance:
-                advance(max(self.progress.done, 0) // self.hosts.count * self.hosts.count)
+                advance(max(self.progress.done, 0))
+
+                def advance_all(own: int) -> None:
+                    advance(own * self.hosts.count)
+
                 while True:
                     done = self.progress.done
-                    self._keep(lambda n: advance(n * self.hosts.count))
+                    self._keep(advance_all)
                     if outcome is None or self.progress.done > done:
                         outcome = self._compare_kept()
-                    comparisons = self._tally(outcome.comparisons, lambda n: advance(n * self.hosts.count))
+                    comparisons = self._tally(outcome.comparisons, advance_all)
                     needed = 0 if precision is None else self._needed(comparisons, outcome.joint_tail, precision)
                     if needed <= self.progress.done or self.progress.done == most:
                         break
@@ -146,13 +161,30 @@ class _Run:
             comparisons=comparisons, simulated=self.progress.done, cautions=(short,) * (needed > most)
         )
 
+    def _require_same_replicates(self) -> None:
+        """A fingerprint cannot see into a callback, so simulate a few of a checkpoint's replicates again."""
+        if self.checkpoint is None or not self.progress.kept:
+            return
+        again = self.runner.collect(range(-1, min(self.progress.done, _RECHECKED)), lambda _: None)
+        pairs = zip(self.progress.kept[0], again, strict=True)
+        # On other hardware, rounding may move the odd subject across a threshold.
+        same = [
+            np.isclose(old[..., : new.shape[-1]], new, rtol=1e-4, atol=1e-6, equal_nan=True).mean()
+            for old, new in pairs
+        ]
+        if min(same) < 0.9:
+            raise ValueError(
+                f"'{self.checkpoint.path}' belongs to another model: its replicates come out differently now. "
+                "Choose another path, or delete it to start again."
+            )
+
     def _keep(self, advance: Callable[[int], None]) -> None:
         stop = min(self.progress.target, _most_kept(self.runner))
         for done, parts in self._segments(stop, lambda indices: self.runner.collect(indices, advance)):
             self.progress = replace(self.progress, done=done, kept=[*self.progress.kept, *parts])
 
     def _compare_kept(self) -> Outcome:
-        stored = self.progress.joined()
+        stored = joined(self.progress.kept)
         self.progress = replace(self.progress, kept=[stored])
         self.observed = {
             name: x._replace(twin=values[..., 0].copy())
@@ -197,7 +229,7 @@ class _Run:
             if len(indices) == self._segment:
                 self._segment = int(self._segment * np.clip(SEGMENT_SECONDS / (seconds + 1e-6), 1, 8))
             yield indices.stop, parts
-            self._save(SEGMENT_SECONDS / 2)
+            self.hosts.together(lambda: self._save(SEGMENT_SECONDS / 2))
 
     def _save(self, after_seconds: float) -> None:
         is_due = self.progress.done > self._saved.done and time.monotonic() - self._saved_at >= after_seconds
@@ -216,7 +248,9 @@ class _Run:
             defined = np.maximum(comparison.defined, 1)
             tails = (np.array([comparison.lower_tail, comparison.upper_tail]) * defined + 1) / (defined + 2)
             own = tails * (1 - tails) / precision**2 * (self.progress.done / defined)
-            needed = max(needed, np.max(own, initial=0, where=(2 * defined >= self.progress.done) & ~np.isnan(own)))
+            needed = max(
+                needed, np.max(own, initial=0, where=(defined >= fewest_replicates(comparison.level)) & ~np.isnan(own))
+            )
         return math.ceil(needed)
 
 

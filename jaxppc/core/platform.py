@@ -1,6 +1,7 @@
 """The machine that a program is compiled for."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import jax
 
 _ON_WINDOWS = 2**34  # Assumed.
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def platform() -> str:
@@ -22,9 +22,24 @@ def memory_of(device: Any = None) -> int:
     if device is not None and (limit := (device.memory_stats() or {}).get("bytes_limit")):
         return limit
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _ON_WINDOWS
-    with contextlib.suppress(OSError, ValueError):
-        return min(int(_CONTAINER_LIMIT.read_text()), total)
-    return total
+    return min([total, *_group_limits()])
+
+
+@functools.cache
+def _group_limits() -> list[int]:
+    """What a container or a cluster scheduler allows, at each level of this process's control group."""
+    limits = []
+    with contextlib.suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
+        files = (Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents))
+        limits = [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return limits
+
+
+def local_devices() -> list[Any]:
+    """All of this host, or the one that `jax.default_device` names."""
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=platform())
 
 
 def gigabytes(size: float) -> str:

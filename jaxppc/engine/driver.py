@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray
-from jaxppc.core.platform import gigabytes, memory_of, platform
+from jaxppc.core.platform import gigabytes, local_devices, memory_of
 from jaxppc.core.protocols import Unfinished
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import count
@@ -29,12 +29,14 @@ _MEMORY_SHARE = 0.5  # The rest is for the data, the results and other programs.
 class Runner:
     """A job on some devices: by default, all that are local, or the one that `jax.default_device` names."""
 
-    def __init__(self, job: Job, words: AnyArray, chunk_size: int | None = None, devices: Sequence[Any] | None = None):
+    def __init__(
+        self, job: Job, words: AnyArray, replicates: int, chunk_size: int | None, devices: Sequence[Any] | None
+    ):
         self.job, self.words, self.devices = job, words, _chosen(devices)
         with jax.default_device(self.devices[0]):
             self.program = Program(job, words)
             lanes = None if chunk_size is None else count(chunk_size, "chunk_size")
-            self.chunking = first_guess(self.program.split, job.size, lanes)
+            self.chunking = first_guess(self.program.split, job.size, replicates, lanes)
         self._memory, self._itemsize = memory_of(self.devices[0]), jnp.result_type(float).itemsize
         shapes = self.program.split.shapes[0]
         largest = max(self.program.split.largest, *(x.size for x in jax.tree.leaves(shapes))) * self._itemsize
@@ -156,8 +158,7 @@ _SMALLER = "Simulate fewer subjects or visits, or make the model's arrays and th
 
 def _chosen(devices: Sequence[Any] | None) -> list[Any]:
     if devices is None:
-        default = jax.config.jax_default_device  # type: ignore[attr-defined]
-        return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=platform())
+        return local_devices()
     chosen: list[Any] = list(dict.fromkeys(devices)) if isinstance(devices, list | tuple) else [devices]
     is_local = all(isinstance(x, jax.Device) and x.process_index == jax.process_index(x.client) for x in chosen)
     if not chosen or not is_local or len({x.platform for x in chosen}) > 1:

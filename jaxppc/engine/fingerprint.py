@@ -1,6 +1,8 @@
 """A digest of a traced program and its inputs, which is the same in every process."""
 
+import enum
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +12,9 @@ import numpy as np
 from jax.extend.core import Var
 
 
-def fingerprint(jaxpr: Any, inputs: Any) -> str:
-    digest = hashlib.sha256()
+def fingerprint(jaxpr: Any, structure: Any, inputs: Any) -> str:
+    """`structure` is that of the job, whose classes and settings decide what the host does with the results."""
+    digest = hashlib.sha256(re.sub(r"<[^<>]*(<[^<>]*>[^<>]*)* at 0x\w+>", "", str(structure)).encode())
     for part in (*_parts(jaxpr), *jax.tree.leaves(inputs)):
         if isinstance(part, jax.Array) and jnp.issubdtype(part.dtype, jax.dtypes.prng_key):
             part = jax.random.key_data(part)
@@ -21,7 +24,7 @@ def fingerprint(jaxpr: Any, inputs: Any) -> str:
 
 def _parts(value: Any) -> Iterator[Any]:
     """Operations, their wiring and their constants. Functions are left out: their text holds addresses."""
-    if isinstance(value, bool | int | float | str | np.dtype):
+    if isinstance(value, bool | int | float | str | np.dtype | np.generic | enum.Enum):
         yield str(value)
     elif isinstance(value, tuple | list):
         for item in value:

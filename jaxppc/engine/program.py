@@ -114,6 +114,7 @@ class Program:
         leaves, structure = jax.tree.flatten(job)
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         self._arrays, self._words = jax.device_put((tuple(arrays), words))
+        self._structure = structure
         self._placed: dict[Any, tuple] = {}
         static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._arrays)
@@ -130,7 +131,7 @@ class Program:
         return usage.temp_size_in_bytes + usage.output_size_in_bytes
 
     def fingerprint(self) -> str:
-        return fingerprint(self.split.traced, (self._arrays, self._words))
+        return fingerprint(self.split.traced, self._structure, (self._arrays, self._words))
 
     def _inputs(self, device: Any) -> tuple:
         if device not in self._placed:

@@ -26,13 +26,13 @@ class Chunking(NamedTuple):
         return Chunking(min(self.batches, 2), max(int(self.lanes * min(factor, 0.5)), 1))
 
 
-def first_guess(split: Split, size: int, lanes: int | None) -> Chunking:
+def first_guess(split: Split, size: int, replicates: int, lanes: int | None) -> Chunking:
     """What is fastest, if it fits in memory."""
     outputs = jax.tree.leaves([x for x in split.shapes[0] if isinstance(x, Unfinished)])
     size = max([size, *(x.size for x in outputs)])
     if platform() != "cpu":  # A loop of unknown length would consult the host on each round.
         values = _GPU_SOLVER_VALUES // size if split.iterates else _GPU_VALUES // max(size, split.largest)
-        return Chunking(1, lanes or int(np.clip(values, 1, _GPU_LANES)))
+        return Chunking(1, lanes or max(min(values, _GPU_LANES, 2 ** replicates.bit_length()), 1))
     if split.iterates:  # A solver's state must stay in cache, and every lane waits for the slowest.
         return Chunking(_SOLVER_BATCHES, lanes or max(_SOLVER_VALUES // size, 1))
     lanes = lanes or max(min(default_lanes(size), _MAX_BATCH_VALUES // split.largest), 1)

@@ -16,7 +16,7 @@ from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import new_views
 from jaxppc.core.readable import listed
 from jaxppc.engine.failure import ReplicateError
-from jaxppc.gradients.simulated import Derivatives, require_finite
+from jaxppc.gradients.routes import Derivatives, require_finite
 from jaxppc.hazards.population import held_by_default
 
 _RIDGE = 1e-3  # Added to the correlations, so that cells which repeat each other do not magnify noise.

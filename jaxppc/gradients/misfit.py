@@ -17,7 +17,8 @@ from jaxppc.core.arrays import AnyArray, namespace
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
 from jaxppc.gradients.loss import Misfit, attempt
-from jaxppc.gradients.simulated import Derivatives, Routes, Simulation
+from jaxppc.gradients.routes import Derivatives, Routes
+from jaxppc.gradients.simulated import Simulation
 from jaxppc.hazards.base import require_hazard
 from jaxppc.hazards.population import for_target, split_target
 

@@ -32,7 +32,6 @@ def as_for_a_gpu():
                 and vars(module).get("platform") is platform
             ):
                 patch.setattr(module, "platform", lambda: "gpu")
-        patch.setattr("jaxppc.engine.sizing._GPU_LANES", 100)
         yield
 
 

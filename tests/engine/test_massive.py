@@ -124,7 +124,7 @@ def test_a_lost_host_ends_the_run_and_two_hosts_resume_it():
     first, second = two_hosts("run.ppc", KILLED_AT="15000")
     assert "A host was lost" in errors_of(first, second)[0] and first.returncode != 0
     assert 3000 < np.load("run.ppc")["position"][0] < 40_000
-    errors = errors_of(*two_hosts("run.ppc"))
+    errors = errors_of(*two_hosts("run.ppc", JAX_NUM_CPU_DEVICES="2"))
     for host in (0, 1):
         assert Path(f"{host}.npz").exists(), errors
         assert_same(np.load(f"{host}.npz"), numbers(check()))
@@ -187,6 +187,21 @@ def test_a_checkpoint_is_refused_for_anything_else():
         with pytest.raises(ValueError, match=message):
             run(path=path)
     assert Path("notes.txt").read_text() == "mine"
+
+
+def test_a_checkpoint_is_refused_for_what_the_host_does_differently():
+    def run(shift, contrast):
+        def model(key, trial):
+            draws = jax.random.normal(key, (4,))
+            return {"y": jax.pure_callback(lambda x: x + shift, draws, draws, vmap_method="expand_dims")}
+
+        data = {"y": [1.0, 2, 3, 4], "arm": [0, 0, 1, 1]}
+        return ppc.check(model, data, {"y": contrast(ppc.Quantiles("y"), "arm")}, 99, checkpoint="run.ppc")
+
+    assert run(9, ppc.Ratio).joint_tail == run(9, ppc.Ratio).joint_tail
+    for change in ((9, ppc.Difference), (5, ppc.Ratio)):
+        with pytest.raises(ValueError, match="belongs to another model"):
+            run(*change)
 
 
 def test_chunks_shrink_when_memory_runs_out(monkeypatch):

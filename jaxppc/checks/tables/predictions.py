@@ -11,6 +11,7 @@ from jaxppc.checks.events import check_events
 from jaxppc.checks.tables.shared import strata_of
 from jaxppc.comparison.joint import JointRule
 from jaxppc.core.outcome import just_after
+from jaxppc.core.platform import local_devices
 from jaxppc.core.strata import By
 from jaxppc.hazards.base import Hazard, Subject, Times
 from jaxppc.io.events import Coding, ObservedEvents
@@ -90,6 +91,7 @@ def check_predictions(
         summaries=available if summaries is None else summaries,
         level=level,
         joint=joint,
+        devices=local_devices(),
     )
     cut = f"; follow-up of {is_later.sum():,} subjects cut at {known[-1]:g}" * bool(is_later.any())
     details = {"Observed": f"{table.source}: {observed.row_counts}{cut}", "Predicted": rows.source}
