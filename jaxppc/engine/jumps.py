@@ -20,10 +20,6 @@ GUARDED = "in a count or a share"
 """The place of a jump that raises an error of its own."""
 
 _ROUNDINGS = {"floor", "ceil", "round", "sign"}
-_JUMPS = _ROUNDINGS | {
-    "lt", "le", "gt", "ge", "eq", "ne", "lt_to", "le_to", "rem", "argmax", "argmin", "sort", "top_k",
-    "convert_element_type", "bitcast_convert_type",
-}  # fmt: skip
 _JAX, _EQUINOX, _OURS = (re.escape(Path(*x.__path__).as_posix()) for x in (jax, equinox, jaxppc))
 _PLUMBING = re.compile(rf"({_JAX}|{_EQUINOX})/|.*/contextlib\.py:")
 _CONTINUOUS = re.compile(
@@ -73,7 +69,7 @@ def _through(step: JaxprEqn, inputs: list[Dependence], steps: tuple[JaxprEqn, ..
     if name in ("eq", "ne") and step.invars[0] is step.invars[1]:  # A test for NaN.
         return [Dependence(jumps=whole.jumps)]
     is_guard = NO_GRADIENT in str(step.source_info.name_stack)
-    is_jump = is_guard or (name in _JUMPS and not _is_continuous(steps))
+    is_jump = is_guard or (_may_jump(step) and not _is_continuous(steps))
     results = []
     for output in step.outvars:
         is_kept = _is_float(output) and name not in _ROUNDINGS
@@ -84,6 +80,13 @@ def _through(step: JaxprEqn, inputs: list[Dependence], steps: tuple[JaxprEqn, ..
         else:  # A library's step sizes and flags have no effect on a gradient.
             results.append(whole if _is_float(output) else Dependence(jumps=whole.jumps))
     return results
+
+
+def _may_jump(step: JaxprEqn) -> bool:
+    """Whether it rounds, or makes flags or integers as a comparison does. A custom derivative is trusted."""
+    name = step.primitive.name
+    is_discrete = not all(map(_is_float, step.outvars)) and name != "is_finite" and not name.startswith("custom_")
+    return is_discrete or name in _ROUNDINGS or name == "rem"
 
 
 def _through_loop(step: JaxprEqn, inputs: list[Dependence], steps: tuple[JaxprEqn, ...]) -> list[Dependence]:
@@ -118,7 +121,7 @@ def _same_rank(outer: Any, inner: Any) -> bool:
 
 
 def _is_float(variable: Any) -> bool:
-    return jnp.issubdtype(getattr(variable.aval, "dtype", int), jnp.floating)
+    return jnp.issubdtype(getattr(variable.aval, "dtype", int), jnp.inexact)
 
 
 def _author(steps: tuple[JaxprEqn, ...]) -> tuple[str, int]:

@@ -28,7 +28,7 @@ def as_for_a_gpu():
         for name, module in list(sys.modules.items()):
             if (
                 name.startswith("jaxppc.")
-                and name != "jaxppc.engine.driver"
+                and name != "jaxppc.core.platform"
                 and vars(module).get("platform") is platform
             ):
                 patch.setattr(module, "platform", lambda: "gpu")

@@ -137,7 +137,7 @@ def test_a_killed_run_resumes_to_the_same_result(monkeypatch):
     assert killed.returncode == -9 and 3000 < done < 40_000
     starts = before_each_chunk(monkeypatch, lambda first, chunking: None)
     assert_same(numbers(check(checkpoint="run.ppc")), expected)
-    assert min(starts) == done
+    assert sorted(starts)[:2] == [-1, done]  # Only the first few are simulated again, to check them.
 
 
 def before_each_chunk(monkeypatch, action):
