@@ -87,6 +87,8 @@ def expert_numpy(design: Design, replicates: int) -> np.ndarray:
 
 
 def lifelines_curves(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    from lifelines import KaplanMeierFitter  # gpu.py uses this module without it.
+
     return KaplanMeierFitter().fit(time, event).survival_function_at_times(TIMES).to_numpy()
 
 
