@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 MAX_REPLICATES = 2 * 10**9
 _MEMORY_SHARE = 0.5  # The rest is for the data, the results and other programs.
+_SMALLER = "Simulate fewer subjects or visits, or make the model's arrays and the summaries smaller."
 
 
 class Runner:
@@ -149,11 +150,8 @@ class Runner:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """It changes with the model, the data, the summaries, the key or the precision."""
+        """It changes with the model, the data, the summaries, the key or the width of floats."""
         return self.program.fingerprint()
-
-
-_SMALLER = "Simulate fewer subjects or visits, or make the model's arrays and the summaries smaller."
 
 
 def _chosen(devices: Sequence[Any] | None) -> list[Any]:

@@ -13,6 +13,7 @@ from jaxppc.io.rows import Rows, changes, differ, shown
 from jaxppc.io.table import Table, as_table
 
 FILLER = "filler"
+_UNWANTED = (records.EXCLUDED, records.COMMENT)
 
 
 class Coding(NamedTuple):
@@ -50,7 +51,7 @@ class Coding(NamedTuple):
     def left_out(self, rows: Rows, where: dict[str, list]) -> dict[str, np.ndarray]:
         reasons = records.left_out(rows, self.flag, where)
         if "RTTE" in rows:  # A simulation writes its events on rows of the grid, whatever their EVID and MDV.
-            chosen = {reason: out for reason, out in reasons.items() if reason == records.EXCLUDED}
+            chosen = {reason: out for reason, out in reasons.items() if reason in _UNWANTED}
             return chosen | {FILLER: rows.numbers("RTTE") == 0}
         return reasons
 
@@ -95,15 +96,8 @@ class ObservedEvents:
         self.time, self.event = coding.first(rows, codes, len(self.subjects))
         if coding.id is not None:
             self._everyone = Subjects(everything[coding.id])
-            self._require_whole(
-                rows,
-                everything.where(
-                    records.kept(
-                        everything, {x: out for x, out in reasons.items() if x in (records.EXCLUDED, records.COMMENT)}
-                    )
-                ),
-                coding.id,
-            )
+            unwanted = {reason: out for reason, out in reasons.items() if reason in _UNWANTED}
+            self._require_whole(rows, everything.where(records.kept(everything, unwanted)), coding.id)
         self.rows = rows.take(np.unique(codes, return_index=True)[1])
         self.constant = [
             name for name, x in rows.columns.items() if pd.Series(x).equals(pd.Series(self.rows[name][codes]))

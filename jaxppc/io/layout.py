@@ -45,8 +45,11 @@ def find_layout(lines: list[str], source: str, names: Sequence[str] | None, deci
         raise ValueError(f"{len(names)} column names were given for {source}, but its rows have {width} fields.")
     skipped = 0 if header is None else header + 1
     body = [fields for k, fields in rows.items() if k >= skipped and (header is None or fields != rows[header])]
-    if header is not None and len(names) == width - 1:  # R writes row names first; others end rows with a separator.
-        names = ["", *names] if any(fields[-1] for fields in body) else [*names, ""]
+    if header is not None and len(names) == width - 1:  # Unless its cause is clear, the first row will be an error.
+        if not any(fields[-1] for fields in body):
+            names = [*names, ""]
+        elif lines[max(rows)].startswith('"') and all(fields[0].isdigit() for fields in body):  # R's row names.
+            names = ["", *names]
     marks = _comment_marks([fields[0] for fields in body], names[0])
     body, names = [row for row in body if not row[0].startswith(tuple(marks))], _distinct(names)
     fields = [field for row in body for field in row]

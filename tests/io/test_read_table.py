@@ -81,6 +81,7 @@ def test_fixed_point_fortran_and_untitled_tables(read):
         "DV": [1e-100],
         "DV.1": [-2.5e101],
     }
+    assert read('"ID","DV"\n"1",7,2\n"2",8,3\n')["ID"].tolist() == [7, 8]
     assert read("1 2\n3 4\n", names=["ID", "DV"])["DV"].tolist() == [2, 4]
 
 
@@ -110,6 +111,7 @@ def test_five_digit_ids_are_never_merged_silently(read):
         ("TABLE NO. 1\nID DV\n1 2\nTABLE NO. 2\nID CL\n1 3\n", "Line 5 .*other columns"),
         ("ID\tDV\n1\t1,234\n", "decimal comma or a thousands"),
         ("ID;DV\n1;1.234\n2;1,5\n", "decimal comma or a thousands"),
+        ("ID,DV\n1,2,3\n2,4,5\n", "Line 2 of .* has 3 fields"),
         ("ID,DV\n1.1,2\n1.10,3\n", "1.1 and 1.10, in lines 2 and 3"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("ID,ARM\n1,ok\n2,µg\n".encode("latin-1"), "Line 3 .*UTF-8"),
