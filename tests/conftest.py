@@ -74,3 +74,8 @@ def trial():
     end = np.minimum(generator.exponential(40, arm.size), 25)
     labels = pd.Categorical.from_codes(arm, ["placebo", "low", "high"], ordered=True)
     return pd.DataFrame({"arm": labels, "auc": auc, "time": np.minimum(onset, end), "event": onset <= end})
+
+
+def pytest_collection_modifyitems(items):
+    """The docs hold the longest tests. Run last, they would leave a core idle."""
+    items.sort(key=lambda item: item.path.name != "test_docs.py")
