@@ -26,7 +26,7 @@ def event_summaries(
         "risk": (lambda p: p.risk, (rows, at_horizons)),
         "survival": (lambda p: p.survival, (rows, Axis("time", tuple(times.tolist())))),
         "counts": (lambda p: np.diff(p.events_by_edge), (rows, *IntervalCounts(edges).axes(design.trial))),
-        "cumulative_counts": (_cumulative_counts, (rows, Axis("time", tuple(edges[1:].tolist())))),
+        "cumulative_counts": (lambda p: p.events_by_edge[..., 1:], (rows, Axis("time", tuple(edges[1:].tolist())))),
         "hazard": (lambda p: p.hazard, (rows, *HazardRates(coarse).axes(design.trial))),
         "median": (lambda p: p.median[..., 0], (rows,)),
     }
@@ -42,7 +42,7 @@ def event_summaries(
     if len(strata.labels) > 1:
         pairs = Axis("contrast", tuple(f"{label} vs {strata.labels[0]}" for label in strata.labels[1:]))
         derivations["contrast"] = (lambda p: np.moveaxis(contrast(discrepancy(p)), 0, -2), (pairs, at_horizons))
-    if len(strata.labels) == 2 or (len(strata.labels) > 2 and strata.ordered):
+    if strata.has_trend:
         derivations["trend"] = (lambda p: trend(discrepancy(p), strata.sizes), (at_horizons,))
         if not np.isnan(profiles[0].expected).any():
             derivations["ratio_trend"] = (score, ())
@@ -61,10 +61,6 @@ def chosen_summaries(summaries: dict[str, Replicated], names: Any) -> dict[str, 
     if "risk" not in names or not all(isinstance(name, str) and name in summaries for name in names):
         raise ValueError(f"summaries must hold 'risk', and may hold any of {list(summaries)}, but is {names}.")
     return {name: summary for name, summary in summaries.items() if name in names}
-
-
-def _cumulative_counts(profile: Profile) -> np.ndarray:
-    return profile.events_by_edge[..., 1:]
 
 
 def _by_stratum(values: np.ndarray) -> np.ndarray:

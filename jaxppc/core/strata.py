@@ -41,6 +41,11 @@ class Strata(eqx.Module):
         length = {"minlength" if xp is np else "length": len(self.labels)}
         return xp.bincount(xp.asarray(self.codes), **length)
 
+    @property
+    def has_trend(self) -> bool:
+        """Whether a slope across the strata means something."""
+        return len(self.labels) == 2 or (len(self.labels) > 2 and self.ordered)
+
     def __repr__(self) -> str:
         sizes = ", ".join(f"{label}: {size}" for label, size in zip(self.labels, self.sizes, strict=True))
         return f"Strata({sizes})"

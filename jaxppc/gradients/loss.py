@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import AnyArray, is_traced, to_jax
+from jaxppc.core.arrays import AnyArray, exact_products, is_traced, to_jax
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import new_views
 from jaxppc.core.readable import listed
@@ -62,8 +61,7 @@ class Misfit(abc.ABC):
         self.whitening = np.linalg.inv(np.linalg.cholesky(self.covariance))
 
     def __call__(self, model: Any, effects: Any = None) -> Float[Array, ""]:
-        discrepancy = self.discrepancy(model, effects)
-        loss = jnp.sum(jnp.matmul(self.whitening.view(), discrepancy, precision="highest") ** 2)
+        loss = to_jax(self.loss_of(self.expected(self.with_effects(model, effects))))
         if not is_traced(loss) and not np.isfinite(loss):
             raise ValueError("The loss is not finite. Run the check with this model to see which summary is undefined.")
         return loss
@@ -75,9 +73,13 @@ class Misfit(abc.ABC):
     def expected(self, target: Any) -> AnyArray:
         return self._all_cells(target)[self._kept]
 
-    def loss_of(self, expected: np.ndarray) -> np.ndarray:
-        """The loss on the host, from `expected[..., cell]`."""
-        return np.sum(((self.observed - expected) @ self.whitening.T) ** 2, axis=-1)
+    def residuals_of(self, expected: AnyArray) -> AnyArray:
+        """`[..., cell]`, the discrepancies made independent, with unit variance."""
+        with exact_products():
+            return (self.observed.view() - expected) @ self.whitening.T
+
+    def loss_of(self, expected: AnyArray) -> AnyArray:
+        return (self.residuals_of(expected) ** 2).sum(axis=-1)
 
     def require_usable(self, parameters: Parameters, expected: np.ndarray, derivatives: Derivatives) -> None:
         """Raise unless the loss and its derivatives are finite."""

@@ -102,10 +102,11 @@ def recalibrate(
             path: Iterator = ((point.coordinates, point.value, point) for point in points)
         else:
             path = _with_optax(objective, optimizer, steps)
-        rows = []
+        rows, least = [], np.inf
         for coordinates, value, point in itertools.islice(path, steps + 1):
             rows.append([value, *start.values_at(coordinates)])
-            if converged := point is not None and objective.is_lowest(point, min(row[0] for row in rows)):
+            least = min(least, value)
+            if converged := point is not None and objective.is_lowest(point, least):
                 break
         end = start.moved_to(coordinates)
         expected, slopes = objective.linearised(coordinates)
@@ -156,7 +157,7 @@ class _Objective:
     def look(self, coordinates: np.ndarray) -> Point:
         if (linear := attempt(self.linearised, coordinates)) is None:
             return Point(coordinates, np.nan, *[np.zeros(1)] * 3)
-        residual, slopes = self.loss.whitening @ (self.loss.observed - linear[0]), linear[1]
+        residual, slopes = self.loss.residuals_of(linear[0]), linear[1]
         # A parameter that starts near zero may have to move by many times its size: by a standard error, at least.
         error = np.minimum(1 / np.maximum(np.linalg.norm(slopes, axis=0), 1e-300), np.maximum(self.start.sizes, 1))
         units = np.where(self.start.is_positive, 1, np.maximum(self.start.sizes, error))
@@ -183,12 +184,11 @@ def _with_optax(objective: _Objective, optimizer: Any, steps: int) -> Iterator[t
             f"The gradient misses a jump that {objective.start.names[k]!r} moves. Use the default optimiser."
         )
     start, loss, optimizer = objective.start, objective.loss, optax.with_extra_args_support(optimizer)
-    origin, units, whitening = start.coordinates, objective.first.units, loss.whitening.view()
+    origin, units = start.coordinates, objective.first.units
     predict: Callable[..., Any] = loss.predictor(start)
 
     def value_at(moves: jax.Array) -> jax.Array:
-        residual = loss.observed.view() - predict(start.values_at(origin + units * moves))
-        value = jnp.sum(jnp.matmul(whitening, residual, precision="highest") ** 2)
+        value = loss.loss_of(predict(start.values_at(origin + units * moves)))
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
     @eqx.filter_jit

@@ -153,7 +153,7 @@ def _best_alone(
     predict: Callable[..., Any],
 ) -> tuple[float, float, float, bool]:
     """One parameter's best value, the loss there, its error, and whether it settled: by steps along secants."""
-    residual = loss.whitening @ (loss.observed - expected)
+    residual = loss.residuals_of(expected)
     slope = loss.whitening @ derivative * parameters.slopes(parameters.values)[k]
     if not slope.any():
         return parameters.values[k], residual @ residual, np.inf, True
@@ -168,7 +168,7 @@ def _best_alone(
         if step == 0:
             break
         moved = attempt(predict, parameters.values_with(k, move + step))
-        new = np.nan * residual if moved is None else loss.whitening @ (loss.observed - np.asarray(moved, float))
+        new = np.nan * residual if moved is None else loss.residuals_of(np.asarray(moved, float))
         if new @ new < residual @ residual:
             move, slope, residual, radius = move + step, (residual - new) / step, new, max(radius, 2 * abs(step))
         elif abs(step) * np.sqrt(slope @ slope) < 0.3:  # The minimum is within a third of a standard error.

@@ -1,4 +1,4 @@
-"""Time-to-event checks of any model, from its simulations or its predicted survival."""
+"""A time-to-event check of any model, from its simulations."""
 
 from typing import Any
 

@@ -76,8 +76,7 @@ def check_predictions(
     is_later = observed.time > just_after(known[-1])
     trial = {"time": np.minimum(observed.time, known[-1]), "event": observed.event & ~is_later, _COLUMN: cumulative}
     strata = strata_of(observed.covariate, len(cumulative), by)
-    has_trend = len(strata.labels) == 2 or (len(strata.labels) > 2 and strata.ordered)
-    available = _AT_PREDICTED_TIMES[: 4 + (len(strata.labels) > 1) + has_trend]
+    available = _AT_PREDICTED_TIMES[: 4 + (len(strata.labels) > 1) + strata.has_trend]
     result = check_events(
         _Tabulated(known),
         trial,
