@@ -18,13 +18,16 @@ from jaxppc.engine import program
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 features, gpu = map(importlib.import_module, ("features", "gpu"))
 sys.path.pop(0)
+# Its value is part of every cache key in JAX, so no trace made for a CPU, or with diffrax's callback, is used again.
+TRACED_FOR = jax.make_user_context("cpu")
 
 
 @contextlib.contextmanager
 def as_for_a_gpu():
     jax.tree.map(lambda name: importlib.import_module(name), ["jaxppc.checks.events", "jaxppc.gradients.sensitivity"])
-    # Stating a setting keeps these traces apart from the others in JAX's caches.
-    with pytest.MonkeyPatch.context() as patch, jax.default_matmul_precision("default"):
+    with pytest.MonkeyPatch.context() as patch, TRACED_FOR("gpu"):
+        # diffrax raises its errors through a callback, which only a machine with a GPU can lower.
+        patch.setattr("equinox._errors.EQX_ON_ERROR", "nan")
         for name, module in list(sys.modules.items()):
             if (
                 name.startswith("jaxppc.")
@@ -43,9 +46,7 @@ def for_cuda(function, *arguments):
 
 
 @pytest.mark.parametrize("name", features.PURE)
-def test_every_feature_lowers_for_cuda(name, monkeypatch):
-    # diffrax raises its errors through a callback, which only a machine with a GPU can lower.
-    monkeypatch.setattr("equinox._errors.EQX_ON_ERROR", "nan")
+def test_every_feature_lowers_for_cuda(name):
     with as_for_a_gpu():
         assert "stablehlo" in for_cuda(features.PURE[name])
 
