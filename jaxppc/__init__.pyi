@@ -3,8 +3,8 @@ from .calibration.discrepancy import risk_discrepancy as risk_discrepancy
 from .calibration.discrepancy import trend as trend
 from .calibration.likelihood import log_likelihood as log_likelihood
 from .calibration.ratio import observed_over_expected as observed_over_expected
-from .checks.event_result import EventResult as EventResult
-from .checks.events import check_events as check_events
+from .checks.events.check import check_events as check_events
+from .checks.events.result import EventResult as EventResult
 from .checks.fitting import Fit as Fit
 from .checks.fitting import fit as fit
 from .checks.general import check as check
@@ -25,6 +25,7 @@ from .core.conversion import as_trial as as_trial
 from .core.histories import exposure_summary as exposure_summary
 from .core.histories import history_at as history_at
 from .core.histories import with_history as with_history
+from .core.schedules import interval_events as interval_events
 from .core.strata import ExposureCuts as ExposureCuts
 from .core.strata import ExposureQuantiles as ExposureQuantiles
 from .core.strata import Strata as Strata
@@ -33,8 +34,11 @@ from .core.trial import Trial as Trial
 from .estimators.curves import kaplan_meier as kaplan_meier
 from .estimators.curves import nelson_aalen as nelson_aalen
 from .estimators.curves import reverse_kaplan_meier as reverse_kaplan_meier
+from .estimators.incidence import cumulative_incidence as cumulative_incidence
 from .estimators.location import event_quantiles as event_quantiles
 from .estimators.location import restricted_mean as restricted_mean
+from .estimators.repeated import mean_cumulative_count as mean_cumulative_count
+from .estimators.turnbull import turnbull as turnbull
 from .gradients.loss import Misfit as Misfit
 from .gradients.misfit import misfit as misfit
 from .gradients.recalibration import Recalibration as Recalibration
@@ -58,11 +62,13 @@ from .hazards.gamma import GeneralizedGamma as GeneralizedGamma
 from .hazards.numerical import CumulativeHazard as CumulativeHazard
 from .hazards.numerical import HazardFunction as HazardFunction
 from .hazards.predictions import cumulative_hazard as cumulative_hazard
+from .hazards.predictions import expected_events as expected_events
 from .hazards.predictions import hazard_rate as hazard_rate
 from .hazards.predictions import interval_probabilities as interval_probabilities
 from .hazards.predictions import risk as risk
 from .hazards.predictions import survival as survival
 from .io.events import first_events as first_events
+from .io.events import repeated_events as repeated_events
 from .io.table import open_table as open_table
 from .io.table import read_table as read_table
 from .reporting.export import report as report
@@ -76,6 +82,7 @@ from .simulation.missing import EndVisits as EndVisits
 from .simulation.missing import VisitDropout as VisitDropout
 from .simulation.observed_censoring import ObservedCensoring as ObservedCensoring
 from .simulation.population import VirtualPopulation as VirtualPopulation
+from .simulation.repeated import RepeatedEvents as RepeatedEvents
 from .simulation.simulator import Simulator as Simulator
 from .simulation.uncertainty import ParameterUncertainty as ParameterUncertainty
 from .simulation.variation import RandomEffects as RandomEffects
@@ -83,18 +90,23 @@ from .simulation.variation import ResidualError as ResidualError
 from .summaries.contrasts import Difference as Difference
 from .summaries.contrasts import Ratio as Ratio
 from .summaries.events import CumulativeCounts as CumulativeCounts
+from .summaries.events import CumulativeIncidence as CumulativeIncidence
 from .summaries.events import EventQuantiles as EventQuantiles
 from .summaries.events import HazardRates as HazardRates
 from .summaries.events import IntervalCounts as IntervalCounts
 from .summaries.events import KaplanMeier as KaplanMeier
 from .summaries.events import MeanAtRisk as MeanAtRisk
 from .summaries.grouping import by as by
+from .summaries.intervals import Turnbull as Turnbull
 from .summaries.measures import SD as SD
 from .summaries.measures import Count as Count
 from .summaries.measures import Mean as Mean
 from .summaries.measures import Quantiles as Quantiles
 from .summaries.rates import CategoryShares as CategoryShares
 from .summaries.rates import ResponseRate as ResponseRate
+from .summaries.repeated import CountShares as CountShares
+from .summaries.repeated import MeanCumulativeCount as MeanCumulativeCount
+from .summaries.repeated import TimeToEvent as TimeToEvent
 from .summaries.values import Change as Change
 from .summaries.values import PercentChange as PercentChange
 

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 
 from jaxppc.core.arrays import AnyArray, is_traced, namespace
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.outcome import around_visit, just_before, with_outcome
+from jaxppc.core.outcome import around_visit, just_before, require_single, visits_of, with_outcome
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import require_rows, time_points
+from jaxppc.core.validation import require_rows
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate, settled
 from jaxppc.hazards.numerics import risk_from
@@ -40,13 +40,13 @@ def log_likelihood(
 
 def prepared(hazard: Hazard, trial: Trial, time: str, event: str, visits: Any) -> tuple[Hazard, Trial, Any]:
     """The arguments of `contributions`, validated, with the hazard refined as far as it needs."""
+    require_single(trial, "The likelihood", "interval")
     hazard.validate(trial)
     trial = with_outcome(trial, time, event)
     times, is_censored = trial["time"], ~trial["event"]
     remedy = "No hazard can produce one. Give it a small positive time, such as half a day."
     require_rows((times > 0) | is_censored, times, f"Column {time!r}", "has an event at time 0", remedy)
-    if visits is not None:
-        visits = time_points(visits, "visits", increasing=True, finite=True)
+    if (visits := visits_of(trial, visits)) is not None:
         on_visit = around_visit(times, visits)[:, 1] >= just_before(times)
         remedy = "Record each event at its scheduled visit, and list every visit."
         require_rows(on_visit | is_censored, times, f"Column {time!r}", "has an event between visits", remedy)

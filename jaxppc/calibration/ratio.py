@@ -11,11 +11,10 @@ from jaxppc.core.arrays import AnyArray, as_floats, divide, is_traced, namespace
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
-from jaxppc.core.outcome import around_visit, with_outcome
+from jaxppc.core.outcome import around_visit, require_single, visits_of, with_outcome
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import time_points
 from jaxppc.estimators.estimate import Estimate
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate
@@ -52,9 +51,10 @@ def observed_over_expected(
     """Events against the cumulative hazard that was at risk, in each stratum, and their trend across strata."""
     trial = as_trial(data)
     hazard = for_target(require_hazard(hazard), effects)
+    require_single(trial, "observed_over_expected", "interval")
     hazard.validate(trial)
     outcome, groups = with_outcome(trial, time, event), Groups.of(stratify(trial, by))
-    visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
+    visits = visits_of(trial, visits)
     observed = sum_within(outcome["event"].astype(float), groups)
     expected = sum_within(hazard_at_risk(hazard, outcome, visits), groups)
     return to_jax(EventRatio(observed, expected, divide(observed, expected), ratio_trend(observed, expected)))

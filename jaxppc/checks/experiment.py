@@ -11,8 +11,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.outcome import CAUSE, ONSETS
 from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished, has_failed
-from jaxppc.core.refinement import TOO_COARSE, refined, refined_by
+from jaxppc.core.refinement import TOO_COARSE, TOO_MANY, refined, refined_by
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.program import OBSERVED, Job
@@ -55,10 +56,14 @@ class Experiment(Job):
         columns, failures = self.model.run(key, self.trial, jnp.maximum(index, 0), set())
         if not is_traced(key) and has_failed(failures):
             return [], failures
+        trial = self.trial
+        if ONSETS in columns and ONSETS in trial:
+            onsets = _equally_wide(columns[ONSETS], trial[ONSETS])
+            columns, trial = columns | {ONSETS: onsets[0]}, trial.with_columns({ONSETS: onsets[1]})
         self._require_observed_design(columns)
         columns = with_missing(key, columns, self.trial, self.incomplete)
         if self.is_check:
-            columns |= {x: jnp.where(index == OBSERVED, self.trial[x], columns[x]) for x in columns if x in self.trial}
+            columns |= {x: jnp.where(index == OBSERVED, trial[x], columns[x]) for x in columns if x in trial}
         replicate = analysed(self.trial.with_columns(columns))
         values = []
         for name, summary in zip(self.names, self.summaries, strict=True):
@@ -80,8 +85,9 @@ class Experiment(Job):
         return dataclasses.replace(self, model=refined_by(self.model, steps))
 
     def finer(self, error: ReplicateError) -> "Experiment":
-        """The experiment with which to start again, if a hazard was not resolved well enough. Otherwise it raises."""
-        model = refined(self.model) if any(TOO_COARSE in reason for reason in error.reasons) else None
+        """The experiment with which to start again, if more accuracy or room may help. Otherwise it raises."""
+        may_help = any(TOO_COARSE in reason or TOO_MANY in reason for reason in error.reasons)
+        model = refined(self.model) if may_help else None
         if model is None:
             raise error
         return dataclasses.replace(self, model=model)
@@ -93,7 +99,7 @@ class Experiment(Job):
 
     def _require_observed_design(self, columns: Columns) -> None:
         for name, column in columns.items():
-            if name not in self.trial or name == DROPPED_OUT:
+            if name not in self.trial or name in (DROPPED_OUT, ONSETS):
                 continue
             shape = self.trial[name].shape
             if shape != column.shape and (self.is_check or name in self.incomplete):
@@ -119,7 +125,8 @@ class Experiment(Job):
             )
         reads = set(self.trial) | written if WHOLE_TRIAL in reads else reads
         is_outcome = summary.statistic.reads_outcome
-        unwritten = {"time", "event"} - written if is_outcome else set() if reads & written else reads
+        outcome = {"time", "event"} | reads & {CAUSE, ONSETS}
+        unwritten = outcome - written if is_outcome else set() if reads & written else reads
         if unwritten or (self.is_check and not reads):
             raise ValueError(
                 f"Summary {name!r} reads {sorted(unwritten) or 'no column'}, but the model simulates only "
@@ -131,6 +138,11 @@ class Experiment(Job):
 def require_summaries(summaries: Any) -> None:
     if not isinstance(summaries, Mapping) or not summaries:
         raise ValueError("summaries must be a dict from names to summaries, such as {'km': KaplanMeier(times)}.")
+
+
+def _equally_wide(*onsets: AnyArray) -> list[AnyArray]:
+    width = max(x.shape[1] for x in onsets)
+    return [jnp.pad(x, ((0, 0), (0, width - x.shape[1])), constant_values=np.inf) for x in onsets]
 
 
 def _may_be_missing(trial: Trial, name: str) -> bool:

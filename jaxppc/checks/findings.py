@@ -18,6 +18,7 @@ class Wording(NamedTuple):
     title: str
     high: str = "higher than predicted"
     low: str = "lower than predicted"
+    measure: str = ""  # For an axis, if the title would not do.
 
 
 def overall(joint_tail: float, settings: Settings) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxppc.calibration.estimation import Likelihood, Maximum, maximise
 from jaxppc.calibration.likelihood import prepared
-from jaxppc.checks.event_times import recording_times
+from jaxppc.checks.events.times import recording_times
 from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show, show_range
 from jaxppc.core.conversion import as_trial
@@ -30,6 +30,7 @@ class Fit(Readable):
     maximum: Maximum
     time: str
     event: str
+    entry: str | None
     outcome: np.ndarray  # [2, subject], in order of time, to recognise the data by.
     covariates: dict[str, float]  # The sum of each, likewise.
 
@@ -118,14 +119,16 @@ def fit(
     time: str = "time",
     event: str = "event",
     *,
+    entry: str | None = None,
     free: Any = None,
     positive: Any = (),
     effects: Any = None,
     visits: Any = None,
 ) -> Fit:
-    """Estimate a hazard's parameters from right-censored times, starting from their present values.
+    """Estimate a hazard's parameters from censored times, starting from their present values.
 
     Args:
+        entry: the column of times of delayed entry.
         free: the names of the parameters to estimate, such as `["scale", "auc"]`. By default, all.
         positive: those of your own parameters that must stay above zero. Built-in ones do anyway.
         effects: `RandomEffects` to integrate over. Their standard deviations are parameters too, such as "sd.eta".
@@ -138,19 +141,43 @@ def fit(
     target = for_target(require_hazard(hazard), effects)
     Parameters.of(target, free, positive)  # A misspelt name fails before anything compiles.
     with float64(not target.runs_user_code):
-        target, trial, visits = prepared(new_views(target), new_views(as_trial(data)), time, event, new_views(visits))
+        target, trial, visits = prepared(
+            new_views(target), new_views(as_trial(data, entry=entry)), time, event, new_views(visits)
+        )
         if not trial["event"].any():
             raise ValueError(f"Column {event!r} has no events, so no hazard can be fitted. It must be 1 for an event.")
         parameters = Parameters.of(target, free, positive, held_by_default(target))
         maximum = maximise(Likelihood(parameters, visits), trial)
-    return Fit(new_views(maximum), time, event, _sorted_outcome(trial), _covariate_sums(new_views(target), trial))
+    return Fit(
+        new_views(maximum),
+        time,
+        event,
+        trial.design.entry,
+        _sorted_outcome(trial),
+        _covariate_sums(new_views(target), trial),
+    )
 
 
-def unpack(hazard: Any, time: str | None, event: str | None, effects: Any) -> tuple[Any, str, str, Any]:
-    """These arguments with their defaults, which a `Fit` supplies."""
-    if not isinstance(hazard, Fit):
-        return hazard, time or "time", event or "event", effects
-    return hazard.hazard, time or hazard.time, event or hazard.event, hazard.effects if effects is None else effects
+class Arguments(NamedTuple):
+    """Those that a `Fit` supplies, unless they are stated."""
+
+    hazard: Any
+    time: str
+    event: str
+    entry: str | None
+    effects: Any
+    visits: Any
+
+    @staticmethod
+    def of(hazard: Any, *stated: Any) -> "Arguments":
+        defaults: tuple = ("time", "event", None, None, None)
+        if isinstance(fit := hazard, Fit):
+            visits: Any = fit.maximum.likelihood.visits  # Each subject's own come with the data.
+            hazard, defaults = (
+                fit.hazard,
+                (fit.time, fit.event, fit.entry, fit.effects, visits if np.ndim(visits) < 2 else None),
+            )
+        return Arguments(hazard, *(default if x is None else x for x, default in zip(stated, defaults, strict=True)))
 
 
 def covariates_of(hazard: Hazard, trial: Trial) -> list[str]:

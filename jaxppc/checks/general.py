@@ -18,16 +18,20 @@ from jaxppc.checks.source import ModelSource
 from jaxppc.comparison.compare import require_settings
 from jaxppc.comparison.joint import JointRule
 from jaxppc.core.arrays import is_traced, to_jax
+from jaxppc.core.causes import with_causes
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.draws import key_words
-from jaxppc.core.outcome import with_outcome
+from jaxppc.core.outcome import CAUSE, with_outcome
+from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count
 from jaxppc.engine.driver import Runner
 from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.hosts import Hosts
 from jaxppc.engine.progress import progress_bar
 from jaxppc.engine.traced import run_traced
+from jaxppc.hazards.population import causes_of
 from jaxppc.simulation.chain import Chain, chain
+from jaxppc.simulation.events import Events
 from jaxppc.simulation.missing import MissingRule, under_rule
 from jaxppc.simulation.ready_made import ReadyMade
 
@@ -47,7 +51,7 @@ def simulate(
 
     A failed replicate raises, or under `jit`, `vmap` or `grad` has NaN summaries.
     """
-    trial = under_rule(as_trial(data), missing)
+    trial = _as_seen_by(model, data, missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=False)
     words, indices = key_words(key), range(_how_many(replicates, None, experiment.model))
     if is_traced(experiment, words, jnp.zeros(())):  # Inside a caller's jit, even a constant is traced.
@@ -103,7 +107,7 @@ def check(
         devices: the local devices to use. By default all, on every host of `jax.distributed`.
         chunk_size: how many replicates are computed together. It affects speed and memory only.
     """
-    trial = under_rule(as_trial(data), missing)
+    trial = _as_seen_by(model, data, missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=True)
     execution = Execution(
         key, _how_many(replicates, precision, experiment.model), precision, checkpoint, devices, chunk_size
@@ -119,6 +123,15 @@ def check(
         design_cautions(experiment) + outcome.cautions,
         ModelSource(chain(model), experiment.trial, dict(summaries), key_words(key)),
     )
+
+
+def _as_seen_by(model: Any, data: Any, missing: MissingRule) -> Trial:
+    """The trial under its rule for missing values, and with any causes coded as the model codes them."""
+    trial = under_rule(as_trial(data), missing)
+    for step in chain(model).steps if is_traced(model) else chain(model).parts():
+        if isinstance(step, Events) and (causes := causes_of(step.hazard)):
+            trial = with_causes(trial, CAUSE, causes)
+    return trial
 
 
 def _how_many(replicates: int | None, precision: float | None, model: Chain) -> int:

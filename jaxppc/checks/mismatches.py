@@ -4,18 +4,16 @@ import numpy as np
 
 from jaxppc.checks.experiment import Experiment
 from jaxppc.core.outcome import just_before
-from jaxppc.core.trial import Trial
+from jaxppc.core.trial import ID_COLUMNS, Trial
 from jaxppc.simulation.censoring import FollowUp
 from jaxppc.simulation.events import Events
 from jaxppc.simulation.population import Sampling
-
-_ID_COLUMNS = ("id", "subject", "subjid", "usubjid")
 
 
 def design_cautions(experiment: Experiment) -> tuple[str, ...]:
     """What the reader should know about the data, before any finding."""
     trial, cautions = experiment.trial, []
-    for name in (name for name in trial if name.lower() in _ID_COLUMNS and trial[name].ndim == 1):
+    for name in (name for name in trial if name.lower() in ID_COLUMNS and trial[name].ndim == 1):
         if (distinct := len(np.unique(trial[name]))) < trial.n_subjects:
             cautions.append(
                 f"Each of the {trial.n_subjects:,} rows counts as a subject, but column {name!r} has only {distinct:,} "
@@ -39,6 +37,8 @@ def design_cautions(experiment: Experiment) -> tuple[str, ...]:
 
 
 def _unexplained_censorings(experiment: Experiment, trial: Trial) -> int:
+    if trial.design.events == "interval":
+        return 0
     end = np.full(trial.n_subjects, np.inf)
     for step in experiment.model.parts():
         if isinstance(step, FollowUp):

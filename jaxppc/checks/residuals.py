@@ -8,16 +8,15 @@ import pandas as pd
 
 from jaxppc.calibration.likelihood import deviance
 from jaxppc.calibration.ratio import hazard_at_risk
-from jaxppc.checks.event_design import last_time
-from jaxppc.checks.event_times import curve_times
-from jaxppc.checks.fitting import Fit, coarse_times, covariates_of, unpack
+from jaxppc.checks.events.design import last_time
+from jaxppc.checks.events.times import curve_times
+from jaxppc.checks.fitting import Arguments, Fit, coarse_times, covariates_of
 from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.outcome import with_outcome
+from jaxppc.core.outcome import require_single, visits_of, with_outcome
 from jaxppc.core.readable import Readable
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import time_points
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate
 from jaxppc.hazards.population import for_target
@@ -86,18 +85,19 @@ def residuals(
     time: str | None = None,
     event: str | None = None,
     *,
+    entry: str | None = None,
     effects: Any = None,
     visits: Any = None,
 ) -> Residuals:
     """Cox-Snell, martingale and deviance residuals. The arguments are those of `check_events`."""
-    if visits is None and isinstance(hazard, Fit):
-        visits = hazard.maximum.likelihood.visits
-    model, time, event, effects = unpack(hazard, time, event, effects)
-    target, trial = for_target(require_hazard(model), effects), as_trial(data)
+    model, time, event, entry, effects, visits = Arguments.of(hazard, time, event, entry, effects, visits)
+    target, trial = for_target(require_hazard(model), effects), as_trial(data, entry=entry)
+    require_single(trial, "residuals", "interval")
     covariates = tuple(x for x in covariates_of(target, trial) if x not in trial.levels and trial[x].ndim == 1)
     trial = with_outcome(trial, time, event)
-    visits = None if visits is None else time_points(visits, "visits", increasing=True, finite=True)
-    own, times = hazard_at_risk(target, trial, visits), np.append(0, curve_times(last_time(trial), visits))
+    visits = visits_of(trial, visits)
+    times = np.append(0, curve_times(last_time(trial), visits if np.ndim(visits) < 2 else None))
+    own = hazard_at_risk(target, trial, visits)
     # H never falls, so its value at the earlier of two times is the smaller of its two values.
     expected = np.minimum(evaluate(target, trial, times), own[:, None]).sum(axis=0)
     return Residuals(

@@ -15,6 +15,7 @@ from jaxppc.comparison.result import monte_carlo_error
 from jaxppc.core.draws import key_words
 from jaxppc.core.platform import platform
 from jaxppc.core.protocols import DROPPED_OUT
+from jaxppc.core.trial import Trial
 from jaxppc.simulation.events import Events
 from jaxppc.simulation.missing import RULES
 from jaxppc.simulation.ready_made import ReadyMade
@@ -65,6 +66,7 @@ class Settings:
         else:
             target = "conditional on each subject's covariates and any estimated effects"
             target += "" if is_known else ", apart from what the model itself draws"
+        target += f"; given no event by entry, in column {trial.design.entry!r}" * (trial.entry is not None)
         has_dropout = any(isinstance(step, ReadyMade) and DROPPED_OUT in step.arrays for step in parts)
         pattern = described("dropout") or ("ready-made dropout" if has_dropout else "copied from the observed trial")
         kind = platform() if execution.devices is None else np.ravel(execution.devices)[0].platform
@@ -75,7 +77,9 @@ class Settings:
             variation={heading: described(role) for role, heading in _SOURCES.items() if described(role)},
             uncertainty=described("parameters") or ("none: parameters are fixed" if is_known else _OWN),
             histories=". ".join(history.describe() for history in trial.design.histories),
-            censoring=described("censoring") or (("none" if is_known else _OWN) if experiment.has_events else ""),
+            censoring=described("censoring")
+            or _by_visits(trial)
+            or (("none" if is_known else _OWN) if experiment.has_events else ""),
             missing=""
             if is_known and experiment.has_events
             else f"{pattern}. Analysis: {RULES[trial.design.missing_rule]}",
@@ -116,6 +120,11 @@ class Settings:
             f". They and the joint tails rest on the first {self.band_replicates:,} replicates, which gives their "
             f"level a Monte Carlo error of {100 * error:.1g} points. Means, SDs and other tails use all."
         )
+
+
+def _by_visits(trial: Trial) -> str:
+    later = "; after an event, those of subjects who were still followed" * trial.design.continues_visits
+    return f"events are found at each subject's own visits{later}" * (trial.design.events == "interval")
 
 
 @functools.cache

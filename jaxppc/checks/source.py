@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxppc.checks.event_design import EventDesign
+from jaxppc.checks.events.design import EventDesign
 from jaxppc.core.trial import Trial
 from jaxppc.simulation.chain import Chain
 

@@ -1,6 +1,5 @@
 """An analysis plan: a TOML file that fixes a check before anyone sees its result. It is data, and is never run."""
 
-import dataclasses
 import difflib
 import hashlib
 import inspect
@@ -11,23 +10,29 @@ from typing import Any
 
 import jaxppc as ppc
 from jaxppc.checks.result import CheckResult
+from jaxppc.core.outcome import VISITS
 from jaxppc.core.strata import columns_of
+from jaxppc.core.trial import Trial
+from jaxppc.io.coding import Coding
+from jaxppc.io.events import ObservedEvents
 from jaxppc.io.table import Table
 
 MAX_PLAN_BYTES = 2**20
 _FAMILIES = ("Exponential", "Weibull", "Gompertz", "LogLogistic", "LogNormal", "GeneralizedGamma", "PiecewiseConstant")
 _NUMBER, _NAME = (int, float), (str, list)
 _FILE = {"file": str, "columns": list, "decimal": str, "check_ids": bool}
+_HAZARD = {"family": str} | dict.fromkeys(["parameters", "proportional", "accelerated"], dict)
 _COMPARISON = {"by": (str, list, dict), "level": _NUMBER, "joint": str}
 _KEYS: dict[str, dict[str, Any]] = {
     "": {"title": str, "seed": int, "replicates": int},
-    "data": _FILE | {"id": _NAME, "time": _NAME, "event": _NAME, "censored": _NAME, "where": dict},
-    "hazard": {"family": str, "refit": bool}
-    | dict.fromkeys(["parameters", "proportional", "accelerated", "effects"], dict),
+    "data": _FILE | {"id": _NAME, "time": _NAME, "event": _NAME, "censored": _NAME, "where": dict}
+    | {"causes": list, "repeated": bool, "start": str, "end": str, "interval": list, "entry": str},
+    "hazard": _HAZARD | {"refit": bool, "effects": dict, "causes": dict, "clock": str, "most": int},
+    "visits": _FILE | {"time": str},
     "simulation": _FILE | {"replicate": str},
     "predictions": _FILE,
     "events": _COMPARISON | {"target": str, "end": _NUMBER}
-    | dict.fromkeys(["horizons", "edges", "times", "visits", "summaries"], list),
+    | dict.fromkeys(["horizons", "edges", "times", "visits", "summaries", "ipcw"], list),
     "vpc": _COMPARISON
     | {"x": _NAME, "y": _NAME, "bins": (int, str, list, dict), "quantiles": list, "lower_bound": _NUMBER}
     | dict.fromkeys(["binning", "pred", "kind", "method"], str)
@@ -60,7 +65,13 @@ class Plan:
             )
         if "vpc" in plan and models != ["simulation"]:
             raise ValueError(f"[vpc] in '{path}' needs [simulation].")
-        self.files = {name: path.parent / self._needed(name, "file") for name in ("data", *models) if name != "hazard"}
+        if "visits" in plan and not ("hazard" in plan and "interval" in plan["data"]):
+            raise ValueError(f"[visits] in '{path}' needs [hazard], and interval under [data].")
+        self.files = {
+            name: path.parent / self._needed(name, "file")
+            for name in ("data", *models, "visits")
+            if name in plan and name != "hazard"
+        }
 
     def run(self) -> CheckResult:
         plan = self.sections
@@ -84,36 +95,69 @@ class Plan:
 
     def _check_hazard(self, columns: dict[str, Any], options: dict[str, Any]) -> CheckResult:
         section, target = self.sections["hazard"], options.pop("target", None)
-        if self._needed("hazard", "family") not in _FAMILIES:
-            raise ValueError(f"family in '{self.path}' must be one of {list(_FAMILIES)}, but is {section['family']!r}.")
-        family, parameters = getattr(ppc, section["family"]), self._needed("hazard", "parameters")
-        if set(parameters) != set(names := list(inspect.signature(family.__init__).parameters)[1:]):
-            raise ValueError(
-                f"{section['family']} in '{self.path}' takes the parameters {names}, not {list(parameters)}."
-            )
         if target not in (("population",) if "effects" in section else (None, "conditional")):
             raise ValueError(
                 f"target in '{self.path}' must be 'population' if [hazard] has effects, and else 'conditional'."
             )
-        if not all(isinstance(name, str) for key, name in columns.items() if key != "where"):
+        if not all(isinstance(columns.get(key, ""), str) for key in ("id", "time", "event", "censored")):
             raise ValueError(
                 f"Each column under [data] in '{self.path}' must be one name: there is no simulated table."
+            )
+        if "causes" in columns or ("causes" in section and section.keys() & _HAZARD.keys()):
+            raise ValueError(
+                f"In '{self.path}', each cause needs a table [hazard.causes.NAME], and nothing else states them."
+            )
+        parts = section.get("causes", {None: {key: section[key] for key in _HAZARD if key in section}})
+        hazards = {
+            x: self._hazard(part, "[hazard]" if x is None else f"[hazard.causes.{x}]") for x, part in parts.items()
+        }
+        table = self._table("data")
+        stated = {key: x for key, x in columns.items() if key not in ("where", "entry")}
+        observed = ObservedEvents(table, Coding.of(table, causes=section.get("causes"), **stated), columns.get("where"))
+        read = [
+            name for part in parts.values() for key in ("accelerated", "proportional") for name in part.get(key, ())
+        ]
+        read += [*columns_of(options.get("by")), *options.get("ipcw", ()), *filter(None, [columns.get("entry")])]
+        for name in (name for name in read if name not in section.get("effects", ())):
+            if table.column(name) not in observed.covariates():
+                raise ValueError(f"Column {name!r} of {table.source} is the outcome, or varies within a subject.")
+        data = observed.trial({name: observed.rows[name] for name in read if name not in section.get("effects", ())})
+        if "interval" in columns:
+            data = self._with_schedule(data, options.pop("visits", None))
+        options |= {"effects": ppc.RandomEffects(section["effects"])} if "effects" in section else {}
+        if "end" in options:
+            options["censoring"] = ppc.ObservedCensoring(end=options.pop("end"), covariates=options.get("ipcw"))
+        options |= {key: section[key] for key in ("refit", "clock", "most") if key in section}
+        result = ppc.check_events(hazards.get(None, hazards), data, entry=columns.get("entry"), **options)
+        details = {"Observed": f"{table.source}: {observed.row_counts}"}
+        return result.with_time_name(columns.get("time", "time")).with_details(details)
+
+    def _hazard(self, section: Any, place: str) -> Any:
+        if not isinstance(section, dict) or not {"family", "parameters"} <= section.keys():
+            raise ValueError(f"{place} in '{self.path}' needs family and parameters.")
+        self._require_keys(section, _HAZARD, place)
+        if section["family"] not in _FAMILIES:
+            raise ValueError(f"family in '{self.path}' must be one of {list(_FAMILIES)}, but is {section['family']!r}.")
+        family, parameters = getattr(ppc, section["family"]), section["parameters"]
+        if set(parameters) != set(names := list(inspect.signature(family.__init__).parameters)[1:]):
+            raise ValueError(
+                f"{section['family']} in '{self.path}' takes the parameters {names}, not {list(parameters)}."
             )
         hazard = family(**parameters)
         for key, effect in (("accelerated", ppc.Accelerated), ("proportional", ppc.Proportional)):
             hazard = effect(hazard, section[key]) if key in section else hazard
-        table = self._table("data")
-        data = ppc.first_events(table, **columns)
-        read = [*section.get("accelerated", ()), *section.get("proportional", ()), *columns_of(options.get("by"))]
-        for name in (name for name in read if name not in section.get("effects", ())):
-            if (found := table.column(name)) not in data:
-                raise ValueError(f"Column {name!r} of {table.source} is the outcome, or varies within a subject.")
-            data[name] = data[found]
-        options |= {"effects": ppc.RandomEffects(section["effects"])} if "effects" in section else {}
-        options |= {"censoring": ppc.ObservedCensoring(end=options.pop("end"))} if "end" in options else {}
-        result = ppc.check_events(hazard, data, refit=section.get("refit"), **options)
-        result = dataclasses.replace(result, time_name=columns.get("time", "time"))
-        return result.with_details({"Observed": f"{table.source}: {data.attrs['rows']}"})
+        return hazard
+
+    def _with_schedule(self, data: Trial, visits: Any) -> Trial:
+        if (visits is None) == ("visits" not in self.sections):
+            raise ValueError(f"Intervals in '{self.path}' need either visits under [events], or a file under [visits].")
+        id = data.design.id or "id"
+        if visits is None:
+            rows = self._table("visits").read()
+            visits = {id: rows.present(id), "time": rows.finite(self.sections["visits"].get("time", "time"))}
+        return ppc.interval_events(
+            data.with_columns(dict(zip(("left", "right"), data[VISITS].T, strict=True))), visits, id=id
+        )
 
     def _table(self, name: str) -> Table:
         section = self.sections[name]

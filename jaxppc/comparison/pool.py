@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxppc.core.arrays import AnyArray, divide, namespace, safe_sqrt
+from jaxppc.core.ordering import search
 from jaxppc.core.quantile import quantile
 
 
@@ -81,14 +82,11 @@ class Pool(NamedTuple):
 
     def counts_in(self, cells: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`counts` on the host, for a flat list of values, each in a cell of its own."""
-        flat, rows = self.ordered.ravel(), self.ordered.shape[1]
-        before, last = cells * rows - 1, cells * rows - 1 + self.defined[cells]
-        at_most, below = before, before
-        for step in 2 ** np.arange(rows.bit_length())[::-1]:
-            attempts = np.minimum(at_most + step, last), np.minimum(below + step, last)
-            at_most = np.where(flat[attempts[0]] <= values, attempts[0], at_most)
-            below = np.where(flat[attempts[1]] < values, attempts[1], below)
-        return at_most - before, last - below
+        flat, rows, defined = self.ordered.ravel(), self.ordered.shape[1], self.defined[cells]
+        at_most, below = (
+            search(flat, cells * rows, defined, rows.bit_length(), values, inclusive=x) for x in (True, False)
+        )
+        return at_most, defined - below
 
     def restore(self, values: AnyArray) -> AnyArray:
         """`values[cell]`, with the observed value in full precision wherever they are tied with it."""

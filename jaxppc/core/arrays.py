@@ -91,7 +91,7 @@ def align(values: AnyArray, like: AnyArray) -> AnyArray:
 
 def per_subject(flags: AnyArray) -> AnyArray:
     """`[subject]`, whether any of `flags[subject, ...]` is set."""
-    return flags.reshape(len(flags), -1).any(axis=1)
+    return flags if flags.ndim == 1 else flags.reshape(len(flags), -1).any(axis=1)
 
 
 def safe_sqrt(values: AnyArray) -> AnyArray:

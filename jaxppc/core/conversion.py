@@ -21,6 +21,7 @@ def as_trial(
     repeated: Any = (),
     constant: Any = (),
     unscheduled: Literal["error", "drop"] = "error",
+    entry: str | None = None,
 ) -> Trial:
     """Convert a pandas or polars data frame, or a dict of arrays. By default it has one row per subject.
 
@@ -34,11 +35,16 @@ def as_trial(
         repeated: columns to lay out by visit even if they never vary within a subject.
         constant: columns with one value per subject, which only some of their rows record.
         unscheduled: "drop" keeps the fullest, then nearest, row of each visit. Results count the rest.
+        entry: for delayed entry, the column of times at which subjects come under observation. Risk sets, predictions,
+            fits and simulations are then all conditional on no event by that time.
 
     >>> as_trial({"id": ["a", "a", "b"], "week": [0, 4, 0], "y": [1.0, 2.0, 3.0]}, id="id", visit="week")["y"]
     array([[ 1.,  2.],
            [ 3., nan]])
     """
+    if entry is not None:
+        trial = as_trial(data, id, visit, visits=visits, repeated=repeated, constant=constant, unscheduled=unscheduled)
+        return _with_entry(trial, entry)
     trial = data if isinstance(data, Trial) else _from_table(data)
     if id is None and visit is None and visits is None:
         return trial
@@ -75,11 +81,19 @@ def _from_table(data: Any) -> Trial:
     return Trial(columns, levels)
 
 
+def _with_entry(trial: Trial, name: str) -> Trial:
+    if trial.design.events != "single":
+        raise ValueError(f"Delayed entry cannot be combined with {trial.design.events} events. Leave out entry=.")
+    entry = trial.finite_numbers(name)
+    trial.require(entry >= 0, lambda row: f"entry is at the negative time {entry[row]:g}", "Use 0 for the start.")
+    return trial.with_columns({name: entry}).with_design(entry=name)
+
+
 def _label_visits(trial: Trial, name: str, times: np.ndarray) -> Trial:
     if not any(column.shape[1:2] == times.shape for column in trial.values()):
         raise ValueError(f"No column is shaped [subject, {len(times)} visits]. For long-format data, pass id= too.")
-    columns = {**trial, name: np.tile(times, (trial.n_subjects, 1))}
-    return Trial(columns, trial.levels, Design(name, tuple(times.tolist())))
+    columns = {name: np.tile(times, (trial.n_subjects, 1))}
+    return trial.with_columns(columns).with_design(visit=name, visits=tuple(times.tolist()))
 
 
 def _filled_within_subjects(long: Trial, id: str, name: str) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Subjects laid out group after group, so that work by stratum costs one pass however many strata there are."""
 
+import dataclasses
+
 import equinox as eqx
 import numpy as np
 
@@ -8,6 +10,12 @@ from jaxppc.core.strata import Strata
 
 LOG_ZERO = -1e30
 """Stands in for -inf where it is multiplied by 0."""
+
+
+def log_kept(remaining: AnyArray) -> AnyArray:
+    """The log of the share that stays when one of so many goes."""
+    xp = namespace(remaining)
+    return xp.where(remaining == 1, LOG_ZERO, xp.log1p(-1 / xp.maximum(remaining, 2)))
 
 
 class Groups(eqx.Module):
@@ -51,8 +59,23 @@ class Groups(eqx.Module):
         subjects, group, sizes = (array.astype(np.int32) for array in (subjects, group, sizes))
         xp, stops = namespace(sizes), sizes.cumsum(dtype=np.int32)
         remaining = stops[group] - xp.arange(len(group))
-        log_kept = xp.where(remaining == 1, LOG_ZERO, xp.log1p(-1 / xp.maximum(remaining, 2)))
-        return Groups(subjects, group, stops - sizes, sizes, log_kept, (largest - 1).bit_length())
+        return Groups(subjects, group, stops - sizes, sizes, log_kept(remaining), (largest - 1).bit_length())
+
+    def with_records(self, records: int, n_subjects: int) -> "Groups":
+        """With so many records for each subject. Record k of subject i has the number `k * n_subjects + i`."""
+        subjects = (self.subjects[:, None] + n_subjects * np.arange(records)).ravel()
+        groups = Groups._in_order(subjects, self.group.repeat(records), self.sizes * records)
+        return dataclasses.replace(groups, depth=self.depth + (records - 1).bit_length())
+
+    def among(self, is_kept: np.ndarray) -> "Groups":
+        """With only some slots, on the host."""
+        return Groups._in_order(self.subjects[is_kept], self.group[is_kept], np.bincount(self.group[is_kept]))
+
+    def last_of(self, n_subjects: int) -> np.ndarray:
+        """`[subject]`, each one's stratum, on the host. A group of everyone comes before the strata."""
+        last = np.zeros(n_subjects, int)
+        np.maximum.at(last, self.subjects, self.group)
+        return last
 
     def slices(self) -> list[slice]:
         """The slots of each group, on the host."""

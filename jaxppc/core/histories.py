@@ -14,8 +14,7 @@ from jaxppc.core.arrays import AnyArray, as_floats, is_traced
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.outcome import TIE_TOLERANCE
 from jaxppc.core.precision import float64, new_views
-from jaxppc.core.trial import History, Trial
-from jaxppc.core.visits import MAX_CELLS
+from jaxppc.core.trial import MAX_CELLS, History, Trial
 
 
 def with_history(
@@ -45,8 +44,12 @@ def with_history(
     trial, table = as_trial(data), as_trial(records)
     for name in {column, f"{column}_time"}.intersection(trial):
         raise ValueError(f"data already has a column {name!r}. Rename or drop it.")
-    trial = Trial(trial, trial.levels, trial.design._replace(id=id), trial.source_rows)
-    subject = _subject_of(trial, table, id)
+    trial = trial.with_design(id=id)
+    subject = subject_of(trial, table, id)
+    for row in np.flatnonzero(np.bincount(subject, minlength=trial.n_subjects) == 0)[:1]:
+        raise ValueError(
+            f"There is no history for {trial.name_subject(row)}. For placebo, add records with the value 0."
+        )
     rows = np.argsort(subject, kind="stable")
     subject, starts, values = subject[rows], table.finite_numbers(time)[rows], table.finite_numbers(column)[rows]
     stops = starts if stop is None else table.finite_numbers(stop)[rows]
@@ -67,11 +70,11 @@ def with_history(
                 "Add a record of 0 where it ends, or use stop=."
             )
     histories = (*trial.design.histories, History(column, interpolation, extend))
-    columns = {**trial, column: values[source], f"{column}_time": times}
-    return Trial(columns, trial.levels, trial.design._replace(histories=histories), trial.source_rows)
+    return trial.with_columns({column: values[source], f"{column}_time": times}).with_design(histories=histories)
 
 
-def _subject_of(trial: Trial, table: Trial, id: str) -> np.ndarray:
+def subject_of(trial: Trial, table: Trial, id: str) -> np.ndarray:
+    """The row of the trial to which each record belongs."""
     import pandas as pd
 
     def labels(source: Trial) -> pd.Index:
@@ -87,10 +90,6 @@ def _subject_of(trial: Trial, table: Trial, id: str) -> np.ndarray:
     subject = subjects.get_indexer(labels(table))
     for row in np.flatnonzero(subject < 0)[:1]:
         raise ValueError(f"records has subject {table.label(id, row)!r}, who is not in data. Remove those records.")
-    for row in np.flatnonzero(np.bincount(subject, minlength=len(subjects)) == 0)[:1]:
-        raise ValueError(
-            f"There is no history for {trial.name_subject(row)}. For placebo, add records with the value 0."
-        )
     return subject
 
 

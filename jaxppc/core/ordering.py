@@ -86,6 +86,15 @@ def sort_within(keys: AnyArray, groups: Groups) -> AnyArray:
     return lax.platform_dependent(keys, groups, cpu=_network_sort, default=_library_sort)
 
 
+def order_within(keys: AnyArray, groups: Groups) -> AnyArray:
+    """`[slot, ...]`: the subject behind each value of `sort_within`. It is several times slower."""
+    keys = take_rows(keys, groups.subjects)
+    if isinstance(keys, np.ndarray):
+        return np.concatenate([groups.subjects[own][keys[own].T.argsort()] for own in groups.slices()], axis=-1).T
+    group, subjects = (jnp.broadcast_to(align(x, keys), keys.shape) for x in (groups.group, groups.subjects))
+    return lax.sort((group, keys, subjects), dimension=0, num_keys=2)[2]
+
+
 def _sort_rows(keys: jax.Array, groups: Groups) -> jax.Array:
     """A GPU sorts fastest along a contiguous axis, by one key. So each group of each lane is padded to a row."""
     position = np.arange(2**groups.depth, dtype=np.int32)
@@ -170,18 +179,36 @@ def _scan_sum(values: jax.Array, restarts: jax.Array) -> jax.Array:
 
 def count_below(ordered: AnyArray, groups: Groups, limits: AnyArray, *, inclusive: bool) -> AnyArray:
     """`[group, limit, ...]`: how many of each group's increasing values are below each limit."""
-    xp = namespace(ordered, groups, limits)
-    count = xp.zeros((len(groups.sizes), len(limits), *ordered.shape[1:]), dtype=np.int32)
-    starts, sizes, limits = align(groups.starts, count), align(groups.sizes, count), align(limits[None], count)
+    shape = (len(groups.sizes), len(limits), *ordered.shape[1:])
+    limits = namespace(limits).broadcast_to(align(limits[None], ordered[None]), shape)
+    return search(ordered, groups.starts, groups.sizes, groups.depth, limits, inclusive=inclusive)
+
+
+def rank_within(ordered: AnyArray, groups: Groups, values: AnyArray) -> AnyArray:
+    """`[slot, ...]`: how many of its own group's increasing `ordered[slot]` are below each of `values[slot, ...]`."""
+    if not is_traced(ordered, groups, values):
+        return np.concatenate([ordered[own].searchsorted(values[own].T) for own in groups.slices()], axis=-1).T
+    return search(
+        ordered, groups.starts[groups.group], groups.sizes[groups.group], groups.depth, values, inclusive=False
+    )
+
+
+def search(
+    ordered: AnyArray, starts: AnyArray, sizes: AnyArray, depth: int, limits: AnyArray, *, inclusive: bool
+) -> AnyArray:
+    """For each of `limits[run, ...]`, how many values are below it in an increasing run of at most `2**depth` rows."""
+    xp = namespace(ordered, starts, sizes, limits)
+    starts, sizes = align(starts, limits), align(sizes, limits)
 
     def halve(step: AnyArray, count: AnyArray) -> AnyArray:
-        attempt = xp.minimum(count + (2**groups.depth >> step), sizes)
+        attempt = xp.minimum(count + (2**depth >> step), sizes)
         value = take_per_lane(ordered, starts + attempt - 1)
         return xp.where(value <= limits if inclusive else value < limits, attempt, count).astype(np.int32)
 
+    count = xp.zeros(limits.shape, np.int32)
     if xp is np:
-        return functools.reduce(lambda count, step: halve(step, count), range(groups.depth + 1), count)
-    return lax.fori_loop(0, groups.depth + 1, halve, count, unroll=platform() != "cpu")
+        return functools.reduce(lambda count, step: halve(step, count), range(depth + 1), count)
+    return lax.fori_loop(0, depth + 1, halve, count, unroll=platform() != "cpu")
 
 
 def sum_within(values: AnyArray, groups: Groups) -> AnyArray:

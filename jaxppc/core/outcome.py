@@ -1,15 +1,24 @@
-"""Right-censored outcomes: what is valid, and when two times are tied."""
+"""Event data: what is valid, and when two times are tied.
+
+Every kind has the columns "time" and "event". Competing risks add `CAUSE`. Repeated events add `ONSETS`, and "time" is
+then the end of follow-up. Interval censoring adds `VISITS`, and "time" is the visit that found the event, or the last.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray, as_floats, namespace
-from jaxppc.core.trial import Trial
-from jaxppc.core.validation import require_rows
+from jaxppc.core.trial import MAX_CELLS, Trial
+from jaxppc.core.validation import require_rows, time_points
 
 TIE_TOLERANCE = 1.5e-8
 """Times this close, relatively, are the same time: they differ only by how they were calculated."""
+
+CAUSE, ONSETS, VISITS = "cause", "onsets", "visits"
+"""`[subject]` codes from 1, or 0 if censored; and `[subject, k]` increasing times, padded with inf."""
+
+_EVENT_CODES = "Use 1 or True for an event, 0 or False if censored. Competing causes need a dict of hazards."
 
 
 def just_after(times: AnyArray) -> AnyArray:
@@ -28,10 +37,35 @@ def open_at_zero(edges: AnyArray) -> AnyArray:
 
 
 def around_visit(time: AnyArray, visits: AnyArray) -> AnyArray:
-    """`[subject, 2]`: the last visit up to each time, after the visit before it. Time 0 counts as one."""
+    """`[subject, 2]`: the last of `visits[visit]` or `visits[subject, visit]` up to each time, after the one before it.
+
+    Time 0 counts as one.
+    """
     xp = namespace(time, visits)
+    if visits.ndim > 1:
+        last = xp.where(visits <= just_after(time)[:, None], visits, 0).max(axis=1)
+        return xp.stack([xp.where(visits < last[:, None], visits, 0).max(axis=1), last], axis=1)
     passed = xp.searchsorted(visits, just_after(time), side="right")
     return xp.append(0, visits)[xp.maximum(passed[:, None] + np.array([-1, 0]), 0)]
+
+
+def visits_of(trial: Trial, stated: Any) -> AnyArray | None:
+    """When events are found: at each subject's own visits, at the stated ones, or else as they happen."""
+    if trial.design.events != "interval":
+        return None if stated is None else time_points(stated, "visits", increasing=True, finite=True)
+    if stated is not None:
+        raise ValueError("This trial has each subject's own visits, from interval_events. Leave out visits=.")
+    return trial[VISITS]
+
+
+def padded(rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """`[size, k]`: the values of each row in increasing order, then inf."""
+    order, counts = np.lexsort((values, rows)), np.bincount(rows, minlength=size)
+    if size * counts.max() > MAX_CELLS:
+        raise ValueError(f"Subjects times the most records of one is above the limit of {MAX_CELLS:,}.")
+    table = np.full((size, max(counts.max(), 1)), np.inf)
+    table[rows[order], np.arange(len(rows)) - (counts.cumsum() - counts)[rows[order]]] = values[order]
+    return table
 
 
 def as_outcome(time: Any, event: Any, names: tuple[str, str] = ("time", "event")) -> tuple[AnyArray, AnyArray]:
@@ -47,16 +81,32 @@ def as_outcome(time: Any, event: Any, names: tuple[str, str] = ("time", "event")
     require_rows(~xp.isnan(time), time, names[0], "has a missing time", "Fill it in, or remove the subject.")
     require_rows(time >= 0, time, names[0], "has a negative time", "Count time from each subject's start of risk.")
     require_rows(time < np.inf, time, names[0], "has an infinite time", "Censor the subject at their last follow-up.")
-    require_rows(coded, event, names[1], "has a bad event code", "Use 1 or True for an event, 0 or False if censored.")
+    require_rows(coded, event, names[1], "has a bad event code", _EVENT_CODES)
     return xp.where(coded & (time >= 0), _merge_ties(time), np.nan), event == 1
 
 
 def with_outcome(trial: Trial, time: str = "time", event: str = "event") -> Trial:
     """The trial with its validated outcome in the columns "time" and "event"."""
     outcome = as_outcome(trial.numbers(time), trial.numbers(event), (f"Column {time!r}", f"Column {event!r}"))
-    trial = trial.with_columns(dict(zip(("time", "event"), outcome, strict=True)))
-    trial.levels = {name: levels for name, levels in trial.levels.items() if name not in ("time", "event")}
-    return trial
+    if trial.entry is not None:
+        require_entry_first(trial, trial.entry, outcome[0])
+    return trial.with_numbers(dict(zip(("time", "event"), outcome, strict=True)))
+
+
+def require_entry_first(trial: Trial, entry: AnyArray, time: AnyArray) -> None:
+    trial.require(
+        entry < just_before(time),
+        lambda row: f"entry at {entry[row]:g} is not before exit at {time[row]:g}",
+        "Both must be on one time scale. Remove subjects who were never at risk.",
+    )
+
+
+def require_single(trial: Trial, what: str, *others: str) -> None:
+    """Raise unless the trial has one right-censored outcome per subject, or is of one of these other kinds."""
+    if trial.design.events not in ("single", *others):
+        raise ValueError(
+            f"{what} does not take {trial.design.events} events. Use check_events, and misfit for gradients."
+        )
 
 
 def _merge_ties(time: AnyArray) -> AnyArray:

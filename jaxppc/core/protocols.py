@@ -8,7 +8,7 @@ import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.refinement import TOO_COARSE
+from jaxppc.core.refinement import TOO_COARSE, TOO_MANY
 from jaxppc.core.trial import Trial
 
 FAILED = "failed"
@@ -76,7 +76,7 @@ class Step(eqx.Module):
                 "Put a step that does before it, such as Events(hazard) or a Simulator."
             )
         columns = dict(self(key, trial))
-        reasons = {TOO_COARSE: TOO_COARSE, FAILED: self.failure}
+        reasons = {TOO_COARSE: TOO_COARSE, TOO_MANY: TOO_MANY, FAILED: self.failure}
         return columns, {reason: columns.pop(name) for name, reason in reasons.items() if name in columns}
 
     @property

@@ -1,10 +1,12 @@
 """Numerical methods that can be asked to work harder."""
 
 import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+
+Module = TypeVar("Module")
 
 MAX_REFINEMENT = 3
 
@@ -12,12 +14,21 @@ TOO_COARSE = (
     "the hazard could not be resolved to tolerance. List the times at which it jumps or bends in breaks or grid, "
     "use a finer grid, or raise refinement"
 )
+TOO_MANY = "a subject had more events than the buffer holds. If the model is meant to give that many, raise most="
 
 
 class Refinable(eqx.Module):
-    """A part of a model whose accuracy rises with `refinement`."""
+    """A part of a model whose accuracy, or room, rises with `refinement`."""
 
     refinement: int = eqx.field(static=True, default=0, kw_only=True)
+
+
+def replaced(module: Module, **fields: Any) -> Module:
+    """A copy with other values in these fields, whatever its constructor takes."""
+    module = copy.copy(module)
+    for name, value in fields.items():
+        object.__setattr__(module, name, value)
+    return module
 
 
 def refined_by(tree: Any, steps: int) -> Any:
@@ -34,11 +45,9 @@ def refined(tree: Any, kind: type = Refinable, spared: Any = ()) -> Any | None:
     def refine(node: Any) -> Any:
         if not isinstance(node, Refinable):
             return node
-        node = copy.copy(node)
-        for name, value in vars(node).items():
-            object.__setattr__(node, name, _map(value))
+        node = replaced(node, **{name: _map(value) for name, value in vars(node).items()})
         if node.refinement < MAX_REFINEMENT and issubclass(type(node), kind) and not issubclass(type(node), spared):
-            object.__setattr__(node, "refinement", node.refinement + 1)
+            node = replaced(node, refinement=node.refinement + 1)
             changed.append(node)
         return node
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +13,9 @@ from jaxppc.core.validation import require_rows
 
 WHOLE_TRIAL = "*"
 """Recorded as read when the trial is handed to a transformation, which may read any column unseen."""
+
+MAX_CELLS = 2**28
+ID_COLUMNS = ("id", "subject", "subjid", "usubjid")
 
 
 class MissingColumnError(ValueError, KeyError):
@@ -44,6 +47,10 @@ class Design(NamedTuple):
     dropped_rows: int = 0
     missing_rule: str = "observed"
     histories: tuple[History, ...] = ()
+    entry: str | None = None  # The column of times at which subjects come under observation.
+    causes: tuple[Any, ...] = ()  # The labels behind the codes 1, 2, ... of the column "cause".
+    events: Literal["single", "repeated", "interval"] = "single"
+    continues_visits: bool = False  # Whether the visits after an event are borrowed from other subjects.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -110,9 +117,25 @@ class Trial(Mapping[str, AnyArray]):
 
     def name_subject(self, row: int) -> str:
         """How a message refers to a subject."""
-        return (
-            f"row {self._first_row + row}" if self.design.id is None else f"subject {self.label(self.design.id, row)!r}"
+        if self.design.id is not None:
+            return f"subject {self.label(self.design.id, row)!r}"
+        ids = [name for name, x in self._columns.items() if name.lower() in ID_COLUMNS and not is_traced(x)]
+        return f"row {self._first_row + row}" + "".join(
+            f" (subject {self.label(name, row)!r})" for name in ids[:1] if self[name].ndim == 1
         )
+
+    def require(self, valid: AnyArray, problem: Callable[[int], str], remedy: str) -> None:
+        """Raise unless every subject is valid, with the `problem` of the first who is not."""
+        if not is_traced(valid) and not valid.all():
+            row, others = int(valid.argmin()), int(np.sum(~valid)) - 1
+            raise ValueError(
+                f"For {self.name_subject(row)}{f' and {others:,} more' * bool(others)}, {problem(row)}. {remedy}"
+            )
+
+    @property
+    def entry(self) -> AnyArray:
+        """The times of delayed entry, or `None`."""
+        return None if self.design.entry is None else self._columns[self.design.entry]
 
     def is_missing(self, name: str) -> AnyArray:
         column = self[name]
@@ -159,6 +182,15 @@ class Trial(Mapping[str, AnyArray]):
         """A copy in which these columns are added or replaced. A column that has labels keeps them."""
         changed = copy.copy(self)
         changed._columns, changed._reads = {**self._columns, **columns}, ()
+        return changed
+
+    def with_design(self, **changes: Any) -> "Trial":
+        return Trial(self._columns, self.levels, self.design._replace(**changes), self.source_rows)
+
+    def with_numbers(self, columns: Mapping[str, AnyArray]) -> "Trial":
+        """`with_columns`, but any labels of these columns go."""
+        changed = self.with_columns(columns)
+        changed.levels = {name: levels for name, levels in self.levels.items() if name not in columns}
         return changed
 
     def take(self, rows: AnyArray) -> "Trial":

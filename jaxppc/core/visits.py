@@ -8,10 +8,9 @@ import numpy as np
 from jaxppc.core.arrays import as_floats
 from jaxppc.core.labels import Levels
 from jaxppc.core.outcome import TIE_TOLERANCE
-from jaxppc.core.trial import Trial
+from jaxppc.core.trial import MAX_CELLS, Trial
 from jaxppc.core.validation import require_increasing
 
-MAX_CELLS = 2**28
 _MOST_UNSTATED_VISITS = 50
 
 

@@ -6,12 +6,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxppc.core.arrays import AnyArray, safe_sqrt, to_jax
-from jaxppc.core.outcome import as_outcome
 from jaxppc.core.validation import probability_points, time_points
-from jaxppc.estimators.curves import greenwood
+from jaxppc.estimators.curves import greenwood, life_table
 from jaxppc.estimators.estimate import Estimate
 from jaxppc.estimators.intervals import Transform, confidence_limits
-from jaxppc.estimators.table import LifeTable
 
 
 class QuantileEstimate(Estimate):
@@ -30,7 +28,13 @@ class RestrictedMeanEstimate(Estimate):
 
 
 def event_quantiles(
-    time: Any, event: Any, probabilities: Any = 0.5, *, level: float = 0.95, transform: Transform = "log-log"
+    time: Any,
+    event: Any,
+    probabilities: Any = 0.5,
+    entry: Any = None,
+    *,
+    level: float = 0.95,
+    transform: Transform = "log-log",
 ) -> QuantileEstimate:
     """The times by which the Kaplan-Meier risk reaches each probability; on a flat stretch, its midpoint.
 
@@ -40,7 +44,7 @@ def event_quantiles(
     [1.5 3. ]
     """
     probabilities = probability_points(probabilities)
-    table = LifeTable.of(*as_outcome(time, event), also=probabilities)
+    table = life_table(time, event, entry, probabilities)
     log_survival, log_se, _ = greenwood(table, table.time)
 
     def crossing(limit: AnyArray) -> AnyArray:
@@ -52,10 +56,10 @@ def event_quantiles(
     return to_jax(QuantileEstimate(table.quantiles(probabilities)[0], lower, upper))
 
 
-def restricted_mean(time: Any, event: Any, horizons: Any) -> RestrictedMeanEstimate:
+def restricted_mean(time: Any, event: Any, horizons: Any, entry: Any = None) -> RestrictedMeanEstimate:
     """The area under the Kaplan-Meier curve up to each horizon: NaN where the curve is undefined."""
     horizons = time_points(horizons, "horizons", finite=True)
-    table = LifeTable.of(*as_outcome(time, event), also=horizons)
+    table = life_table(time, event, entry, horizons)
     xp, limit = table.xp, horizons[:, None]
     starts = xp.where(table.time < limit, table.time, limit)
     areas = xp.exp(table.log_survival) * xp.diff(starts, axis=1, append=limit)

@@ -13,25 +13,23 @@ from jaxppc.calibration.discrepancy import contrast
 from jaxppc.checks.findings import cell_name
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.source import EventSource, ModelSource
-from jaxppc.core.arrays import AnyArray, namespace
+from jaxppc.core.arrays import AnyArray, align, namespace
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
 from jaxppc.gradients.loss import Misfit, attempt
 from jaxppc.gradients.routes import Derivatives, Routes
 from jaxppc.gradients.simulated import Simulation
-from jaxppc.hazards.base import require_hazard
 from jaxppc.hazards.population import for_target, split_target
 
 REPLICATES = 200
-_EVENT_SUMMARIES = {"risk": "risk", "survival": "survival", "counts": "counts", "contrast": "risk"}  # And their bases.
 
 
 def misfit(result: CheckResult, summaries: Any = None, *, replicates: int = REPLICATES) -> Misfit:
     """The discrepancies of a check, and a scalar loss, as differentiable functions of the model.
 
     Args:
-        summaries: their names. For `check_events`, any of "risk" (the default), "survival", "counts" and "contrast",
-            whose expected values are exact. For `check`, by default all.
+        summaries: their names. For `check_events`, those whose expected values are exact: "risk" or "mean_count"
+            (the default), its curve, "counts" and "contrast". For `check`, by default all.
         replicates: for `check`, how many replicates each expected value is the mean of. They are always the same.
     """
     if not isinstance(result, CheckResult):
@@ -43,9 +41,10 @@ def misfit(result: CheckResult, summaries: Any = None, *, replicates: int = REPL
             "This result holds no model to vary: it comes from a table, from parameter uncertainty or from a pickle. "
             "Run check or check_events on a model with fixed parameters."
         )
-    source, is_exact = result.source, isinstance(result.source, EventSource)
-    available = [name for name in result if name in _EVENT_SUMMARIES or not is_exact]
-    default = ["risk"] if is_exact else available
+    source, available, default = result.source, list(result), list(result)
+    if isinstance(source, EventSource):
+        available = [name for name in result if name in (*source.samples, "contrast")]
+        default = [source.design.kind.estimate]
     names = default if summaries is None else [summaries] if isinstance(summaries, str) else list(summaries)
     if not names or not set(names) <= set(available) or len(set(names)) < len(names):
         raise ValueError(f"summaries must be among {available}, each once, but is {summaries!r}.")
@@ -60,7 +59,7 @@ class _OfEvents(Misfit):
     is_exact = True
 
     def __init__(self, result: CheckResult, source: EventSource, names: list[str]):
-        if not source.design.trial["event"].any():
+        if not source.design.kind.events(source.design.trial).any():
             raise ValueError(
                 "The trial has no events, so the best hazard is always a lower one. Check the event column."
             )
@@ -73,31 +72,34 @@ class _OfEvents(Misfit):
 
         def least(name: str) -> np.ndarray:
             """A fifth of one event, so that a cell in which the model allows none still has a scale."""
-            sizes = 1 if name == "counts" else source.design.groups.sizes[:, None]
+            sizes = 1 if name == "counts" else align(source.design.groups.sizes, result[name].observed)
             return np.full(result[name].observed.shape, 0.2 / sizes)
 
         observed = self._flat(lambda name: result[name].observed)
         super().__init__(source.model, cells, observed, self._flat(source.samples.get), self._flat(least))
 
     def _flat(self, values_of: Callable[[str], Any]) -> AnyArray:
-        """`[cell, ...]`, from each underlying summary `[group, time, ...]`."""
-        bases = {base: values_of(base)[self._rows] for base in {_EVENT_SUMMARIES[name] for name in self._names}}
-        parts = [contrast(bases["risk"]) if name == "contrast" else bases[name] for name in self._names]
-        return namespace(parts).concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])
+        """`[cell, ...]`, from each underlying summary `[group, (cause,) time, ...]`."""
+        estimate = self._design.kind.estimate
+        bases = {x: values_of(x)[self._rows] for x in {estimate if x == "contrast" else x for x in self._names}}
+        parts = [contrast(bases[estimate]) if name == "contrast" else bases[name] for name in self._names]
+        axes = 2 + bool(self._design.trial.design.causes)
+        return namespace(parts).concatenate([part.reshape(-1, *part.shape[axes:]) for part in parts])
 
     def _all_cells(self, target: Any) -> AnyArray:
         design = new_views(self._design)
 
         def predicted(name: str) -> AnyArray:
+            kind, schedule = design.kind, design.schedule
             if name == "counts":
-                return design.counts(target)
-            schedule = design.schedule
-            return design.risk(target, schedule.horizons) if name == "risk" else 1 - design.risk(target, schedule.times)
+                return kind.counts(design, target)
+            values = kind.predicted(design, target, schedule.horizons if name == kind.estimate else schedule.times)
+            return 1 - values if name == "survival" else values
 
         return self._flat(predicted)
 
     def with_effects(self, model: Any, effects: Any) -> Any:
-        return for_target(require_hazard(model), split_target(self.target)[1] if effects is None else effects)
+        return for_target(model, split_target(self.target)[1] if effects is None else effects)
 
     def precisely(self) -> contextlib.AbstractContextManager:
         return float64(not self._design.runs_user_code(self.target))

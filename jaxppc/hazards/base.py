@@ -44,6 +44,15 @@ class Hazard(eqx.Module):
     def cumulative(self, times: Times, subject: Subject) -> Times:
         """H at each time: zero at time 0, and never decreasing."""
 
+    def since_entry(self, times: Times, subject: Trial) -> Times:
+        """H given no event by the subject's entry: `cumulative`, unless entry is delayed."""
+        if (entry := subject.entry) is None:
+            return self.cumulative(times, subject)
+        values = self.cumulative(jnp.append(jnp.where(times > entry, times, entry), entry), subject)
+        rise, least = values[:-1] - values[-1], jnp.minimum(values[:-1], values[-1])
+        is_noise = (times <= entry) | ((rise < 0) & (rise > -1e-3 * least))
+        return jnp.where(least >= 0, jnp.where(is_noise, 0, rise), least)  # A fault stays what it is.
+
     def inverse(self, targets: Times, subject: Subject) -> Times:
         """The time at which H reaches each target: inf if it never does, NaN if H is not a cumulative hazard.
 
@@ -84,7 +93,7 @@ class Hazard(eqx.Module):
 
     @property
     def runs_user_code(self) -> bool:
-        parts = [part for part in vars(self).values() if isinstance(part, Hazard) or callable(part)]
+        parts = [*self._parts, *filter(callable, vars(self).values())]
         is_foreign = not type(self).__module__.startswith("jaxppc.")
         return is_foreign or any(getattr(part, "runs_user_code", True) for part in parts)
 
@@ -151,6 +160,8 @@ def _show(value: object) -> str:
 
 def require_hazard(value: object, name: str = "hazard") -> Hazard:
     """The value, which must be a Hazard."""
+    if isinstance(value, Mapping):
+        raise ValueError(f"{name} must be one hazard here, not a dict. Take each cause on its own.")
     if not isinstance(value, Hazard):
         raise ValueError(f"{name} must be a hazard, such as Weibull(shape, scale), not {type(value).__name__}.")
     return value

@@ -66,8 +66,8 @@ def _compiled(hazard: Hazard, trial: Trial, times: Array) -> Array:
     def block(subjects: Trial, times: Array) -> Array:
         with requiring_jax():
             if times.ndim == 1:
-                return subjects.map_subjects(lambda subject: hazard.cumulative(times, subject))
-            return subjects.map_subjects(lambda subject, own: hazard.cumulative(own, subject), times)
+                return subjects.map_subjects(lambda subject: hazard.since_entry(times, subject))
+            return subjects.map_subjects(lambda subject, own: hazard.since_entry(own, subject), times)
 
     n = trial.n_subjects
     members = min(hazard.members, 64) if isinstance(hazard, Mixture) else 1

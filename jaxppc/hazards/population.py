@@ -1,6 +1,7 @@
 """The hazard of a subject whose random effects, or whose model's parameters, are not known."""
 
 import abc
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -16,7 +17,8 @@ from jaxtyping import Array
 from jaxppc.core.covariance import correlate
 from jaxppc.core.refinement import Refinable, refined_by
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
-from jaxppc.hazards.base import Hazard, Subject, Times, require_hazard
+from jaxppc.hazards.base import Hazard, Subject, Times
+from jaxppc.hazards.competing import Competing, Incidence, as_hazard
 from jaxppc.hazards.numerics import risk_from
 from jaxppc.hazards.quadrature import tolerance
 
@@ -74,11 +76,23 @@ class OverEffects(Mixture, Refinable):
     def members(self) -> int:
         return len(normal_rule(len(self.effects.names), self.refinement)[0])
 
-    def cumulative(self, times: Times, subject: Any) -> Times:
+    def rule(self) -> tuple[dict[str, Array], np.ndarray]:
+        """The value `[node]` of each effect, and the weights of `normal_rule`."""
         names = self.effects.names
         nodes, weights = normal_rule(len(names), self.refinement)
         values = nodes.T if self.effects.mixing is None else correlate(self.effects.mixing, nodes.T)
-        columns = {name: self.effects.sd[name] * row for name, row in zip(names, values, strict=True)}
+        return {name: self.effects.sd[name] * row for name, row in zip(names, values, strict=True)}, weights
+
+    def since_entry(self, times: Times, subject: Trial) -> Times:
+        if subject.entry is None or not isinstance(inner := innermost(self), Incidence):
+            return super().since_entry(times, subject)
+        raise ValueError(
+            f"Random effects cannot be combined with both delayed entry and the competing causes "
+            f"{list(inner.hazard.labels)}. Check the hazards given each subject's estimated effects."
+        )
+
+    def cumulative(self, times: Times, subject: Any) -> Times:
+        names, (columns, weights) = self.effects.names, self.rule()
         cumulative, risk = self._averages(
             lambda own: self.hazard.cumulative(times, subject.with_columns(own)), columns, weights
         )
@@ -135,13 +149,18 @@ class OverParameters(Mixture, Refinable):
         return len(jax.tree.leaves(eqx.filter(self.draws, eqx.is_array))[0])
 
     def cumulative(self, times: Times, subject: Subject) -> Times:
+        return self._over_draws(lambda hazard: hazard.cumulative(times, subject))
+
+    def since_entry(self, times: Times, subject: Trial) -> Times:
+        return self._over_draws(lambda hazard: hazard.since_entry(times, subject))
+
+    def _over_draws(self, cumulative: Callable[[Hazard], Times]) -> Times:
         arrays, constants = eqx.partition(self.draws, eqx.is_array)
-        weights = np.full((1, self.members), 1 / self.members)
-        return self._averages(
-            lambda own: refined_by(self.build(eqx.combine(own, constants)), self.refinement).cumulative(times, subject),
-            arrays,
-            weights,
-        )[0]
+
+        def member(own: Any) -> Times:
+            return cumulative(refined_by(as_hazard(self.build(eqx.combine(own, constants))), self.refinement))
+
+        return self._averages(member, arrays, np.full((1, self.members), 1 / self.members))[0]
 
     def known_until(self, subject: Subject) -> Array:
         return self._first().known_until(subject)
@@ -150,7 +169,7 @@ class OverParameters(Mixture, Refinable):
         self._first().validate(trial)
 
     def _first(self) -> Hazard:
-        return require_hazard(
+        return as_hazard(
             self.build(jax.tree.map(lambda x: x[0] if eqx.is_array(x) else x, self.draws)), "The result of build"
         )
 
@@ -179,13 +198,48 @@ def quasi_random_normals(dimensions: int, count: int) -> np.ndarray:
     return norm.ppf(qmc.Sobol(dimensions, rng=0).random(count) + 2.0**-31)
 
 
-def for_target(hazard: Hazard, effects: Any) -> Hazard:
+def for_target(hazard: Any, effects: Any) -> Hazard:
     """The hazard given each subject's columns or, with `effects`, that of a new subject like them."""
+    hazard = as_hazard(hazard)
     if effects is None:
         return hazard
     if getattr(effects, "role", None) != "effects":
         raise ValueError(f"effects must be RandomEffects, such as RandomEffects({{'eta': 0.5}}), not {effects!r}.")
     return OverEffects(hazard, effects)
+
+
+def innermost(target: Hazard) -> Hazard:
+    """The hazard that is averaged, at the first draw of any parameters."""
+    hazard = split_target(target)[0]
+    return hazard._first() if isinstance(hazard, OverParameters) else hazard
+
+
+def derived(target: Hazard, kind: Callable[[Hazard, Any], Hazard], setting: Any) -> Hazard:
+    """The same average, of `kind(hazard, setting)`."""
+    if isinstance(target, OverEffects):
+        return dataclasses.replace(target, hazard=derived(target.hazard, kind, setting))
+    if isinstance(target, OverParameters):
+        return dataclasses.replace(target, build=_BuildDerived(target.build, kind, setting))
+    return kind(target, setting)
+
+
+class _BuildDerived(eqx.Module):
+    build: Callable[[Any], Hazard]
+    kind: Callable[[Hazard, Any], Hazard] = eqx.field(static=True)
+    setting: Any = eqx.field(static=True)
+
+    def __call__(self, params: Any) -> Hazard:
+        return self.kind(as_hazard(self.build(params)), self.setting)
+
+
+def causes_of(target: Hazard) -> tuple[Any, ...]:
+    """The labels of a target's competing causes, if it has any."""
+    return hazard.labels if isinstance(hazard := innermost(target), Competing) else ()
+
+
+def by_cause(target: Hazard) -> list[Hazard]:
+    """Hazards whose risks are those of each cause, or the target alone."""
+    return [derived(target, Incidence, k) for k in range(len(causes_of(target)))] or [target]
 
 
 def split_target(target: Hazard) -> tuple[Hazard, Any]:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxppc.checks.event_result import EventResult
+from jaxppc.checks.events.kinds import Intervals
+from jaxppc.checks.events.result import EventResult
 from jaxppc.checks.findings import cell_name
 from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
@@ -58,10 +59,13 @@ def kinds_of(result: Any) -> Kinds:
             }
             return others | bands if np.size(result.observed) == 1 else bands | others
         case EventResult():
-            names = ("survival", "calibration", "discrepancy", "counts")
-            shown = (name for name in names if name in result or name not in ("survival", "counts"))
-            own: Kinds = {name: partial(_event_panels, result, name) for name in shown}
-            return own | _summary_kinds(result) | own
+            kind = result.trial.kind
+            # The life table has the observed curve at every event, unless that is weighted or Turnbull's.
+            is_stepwise = "survival" in result and not (kind.ipcw or isinstance(kind, Intervals))
+            names = ["survival"] * is_stepwise + ["calibration", "discrepancy"] + ["counts"] * ("counts" in result)
+            own = _summary_kinds(result) | {name: partial(_event_panels, result, name) for name in names}
+            first = kind.curve if kind.curve in result else "calibration"
+            return {first: own[first]} | own
         case VpcResult():
             return {name: partial(_vpc_panels, result, name) for name in result} | {
                 "forest": _summary_kinds(result)["forest"]
@@ -90,7 +94,7 @@ def kinds_of(result: Any) -> Kinds:
 def _summary_kinds(result: CheckResult) -> Kinds:
     kinds: Kinds = {"forest": partial(_forest_panels, result, None)}
     for name, comparison in result.items():
-        bands = partial(_band_panels, comparison, result.wording(name).title)
+        bands = partial(_band_panels, comparison, result.wording(name).measure or result.wording(name).title)
         kinds[name] = partial(_distribution_panels, comparison) if np.size(comparison.observed) == 1 else bands
     return kinds
 
@@ -146,9 +150,17 @@ def _npde_panels(result: NpdeResult, name: str) -> list[Panel]:
 def _event_panels(result: EventResult, kind: str) -> list[Panel]:
     labels = {"calibration": result.labels[:1], "discrepancy": result.horizons.tolist()}.get(kind, result.labels)
     scale = None if kind == "counts" else kind  # Probabilities are compared across panels; counts are not.
-    size = (6.2, 5.4) if kind == "calibration" else None
-    draw = getattr(event_panels, kind)
-    return [Panel(label, partial(_call, draw, result, k), scale, size) for k, label in enumerate(labels)]
+    size = (6.2, 5.4) if kind == "calibration" and not result.causes else None
+    causes = [(k,) for k in range(len(result.causes))] if result.causes and kind != "survival" else [()]
+
+    def draw(index: tuple[int, ...], ax: Axes) -> None:
+        getattr(event_panels, kind)(ax, result, *index)
+
+    return [
+        Panel(event_panels.of_cause(result, label, *cause), partial(draw, (k, *cause)), scale and (scale, cause), size)
+        for cause in causes
+        for k, label in enumerate(labels)
+    ]
 
 
 def _call(draw: Callable[..., None], result: Any, position: Any, ax: Axes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from jaxppc.checks.event_result import EventResult
+from jaxppc.checks.events.result import EventResult
 from jaxppc.checks.residuals import Residuals
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.tables.discrepancies import NpdeResult
@@ -25,19 +25,36 @@ _PANELS_PER_FIGURE = 9
 # Heading, explanation, kinds of figure, and the table that belongs with them.
 _EVENT_SECTIONS = [
     (
-        "Survival over time",
-        "The observed Kaplan-Meier curve among those of the replicates. Above the bands, the trial has fewer events "
-        "than the model predicts; below them, more.",
-        ["survival"],
-        "Whole follow-up",
+        "Cumulative incidence",
+        "The Aalen-Johansen estimate of each cause's risk, among those of the replicates. An excess of one cause "
+        "leaves fewer subjects for the others.",
+        ["incidence"],
+        "",
     ),
+    ("Mean cumulative count", "Events per subject so far, among those still followed.", ["mean_curve"], ""),
     (
-        "Risk at each horizon",
-        "D is the observed risk, one minus Kaplan-Meier, less the mean predicted risk. It is positive where the model "
-        "predicts too few events. Judge it by the replicates' range; se is Greenwood's standard error. "
+        "Survival over time",
+        "The observed curve among those of the replicates. Above the bands, the trial has fewer events than the model "
+        "predicts; below them, more.",
+        ["survival"],
+        "",
+    ),
+    ("Whole follow-up", "", [], "Whole follow-up"),
+    (
+        "At each horizon",
+        "D is the observed estimate less its prediction. It is positive where the model predicts too few events. Judge "
+        "it by the replicates' range; se is the estimate's own standard error. "
         f"A row is marked thin where fewer than {FEW} subjects are at risk.",
         ["discrepancy", "calibration"],
-        "Risk at each horizon",
+        "at each horizon",
+    ),
+    ("Time to each event", "From the start of the study.", ["total_time", "conditional_time"], ""),
+    ("Time since the previous event", "Among the subjects who had that one.", ["gap_time"], ""),
+    (
+        "Events per subject",
+        "Too many with none and with several suggests a frailty.",
+        ["count_shares"],
+        "Events per subject",
     ),
     (
         "Events per interval",
@@ -105,7 +122,12 @@ def _sections(result: Readable, log: str) -> list[tuple[str, str, list[str], Any
     tables, kinds = result.tables(), kinds_of(result)
     if type(result) in _SECTIONS:
         sections = [
-            (title, text, [x for x in wanted if x in kinds], table)
+            (
+                title,
+                text,
+                [x for x in wanted if x in kinds],
+                next((x for x in tables if table and x.endswith(table)), ""),
+            )
             for title, text, wanted, table in _SECTIONS[type(result)]
         ]
     elif isinstance(result, CheckResult):

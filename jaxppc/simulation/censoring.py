@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.outcome import just_after
+from jaxppc.core.outcome import CAUSE, ONSETS, just_after
 from jaxppc.core.protocols import FAILED, Step
 from jaxppc.core.trial import MissingColumnError, Trial
 from jaxppc.core.validation import number, require_rows
@@ -53,7 +53,12 @@ class Censoring(Step):
 def censor(trial: Trial, limit: AnyArray) -> dict[str, AnyArray]:
     """The outcome when follow-up ends at `limit`. An event exactly at the limit is seen."""
     time = trial["time"]
-    return {"time": jnp.minimum(time, limit), "event": (trial["event"] != 0) & (time <= just_after(limit))}
+    outcome = {"time": jnp.minimum(time, limit), "event": (trial["event"] != 0) & (time <= just_after(limit))}
+    if trial.design.causes and CAUSE in trial:
+        outcome[CAUSE] = trial[CAUSE] * outcome["event"]
+    if ONSETS in trial:
+        outcome[ONSETS] = jnp.where(trial[ONSETS] <= just_after(outcome["time"])[:, None], trial[ONSETS], jnp.inf)
+    return outcome
 
 
 class FollowUp(Censoring):
@@ -64,11 +69,11 @@ class FollowUp(Censoring):
     def __init__(self, end: ArrayLike | str):
         self.end = end if isinstance(end, str) else number(end, "The end of follow-up", positive=True)
 
-    failure = "the planned follow-up is negative or NaN"
+    failure = "the planned follow-up is negative or NaN, or ends before entry"
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
         limits = self._limits(trial)
-        return censor(trial, limits) | {FAILED: ~(limits >= 0)}
+        return censor(trial, limits) | {FAILED: ~(limits >= (0 if trial.entry is None else trial.entry))}
 
     def prepare(self, observed: Trial) -> "FollowUp":
         if not isinstance(self.end, str):
@@ -139,4 +144,6 @@ def require_within(observed: Trial, limits: AnyArray) -> None:
     """Raise if anyone was observed past the end of follow-up that the replicates will have."""
     time = observed["time"]
     remedy = "State the real end of follow-up, or censor the observed data at the same time."
-    require_rows(time <= just_after(limits), time, "The observed data", "run past the end of follow-up", remedy)
+    observed.require(
+        time <= just_after(limits), lambda row: f"the data run past the end of follow-up, to {time[row]:g}", remedy
+    )

@@ -14,6 +14,7 @@ from jaxppc.core.protocols import DROPPED_OUT, FAILED, Columns, Failures, Step, 
 from jaxppc.core.trial import Trial
 from jaxppc.simulation.ready_made import ReadyMade
 from jaxppc.simulation.simulator import FunctionStep
+from jaxppc.simulation.survivors import among_survivors
 
 
 class CompoundStep(Step):
@@ -45,7 +46,8 @@ class Chain(CompoundStep):
         return columns, failures
 
     def prepare(self, observed: Trial, end: AnyArray = math.inf) -> "Chain":
-        return Chain(tuple(step.prepare(observed) for step in self.steps)).until(end, observed)
+        steps = self.steps if observed.design.entry is None else among_survivors(self.steps)
+        return Chain(tuple(step.prepare(observed) for step in steps)).until(end, observed)
 
     def until(self, end: AnyArray, observed: Trial) -> "Chain":
         steps: list[Step] = []

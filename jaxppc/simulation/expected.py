@@ -1,5 +1,6 @@
 """Expected event counts under censoring, without simulation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -7,21 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import AnyArray, is_traced, namespace, to_jax
+from jaxppc.core.arrays import AnyArray, as_floats, is_traced, namespace, to_jax
+from jaxppc.core.causes import with_causes
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
-from jaxppc.core.outcome import just_after
+from jaxppc.core.outcome import CAUSE, around_visit, just_after, require_single, visits_of
 from jaxppc.core.strata import By, Strata, stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges
-from jaxppc.hazards.base import Hazard, require_hazard
+from jaxppc.hazards.base import Hazard
+from jaxppc.hazards.competing import Incidence
 from jaxppc.hazards.evaluation import settled, time_to_exhaust
-from jaxppc.hazards.population import Mixture, for_target
-from jaxppc.hazards.predictions import between
+from jaxppc.hazards.population import Mixture, causes_of, for_target
+from jaxppc.hazards.predictions import Hazards, between, for_each_cause
 from jaxppc.simulation.censoring import Censoring
-from jaxppc.simulation.chain import Chain, chain
-from jaxppc.simulation.events import Events
+from jaxppc.simulation.chain import chain
 from jaxppc.simulation.observed_censoring import ObservedCensoring
 
 MAX_EXACT_JUMPS = 2048
@@ -30,7 +32,7 @@ _BLOCK_VALUES = 2**21
 
 
 def expected_counts(
-    hazard: Hazard,
+    hazard: Hazards,
     data: Any,
     edges: Any,
     by: By = None,
@@ -41,52 +43,63 @@ def expected_counts(
 ) -> Float[Array, "stratum interval"]:
     """The expected number of events seen in each interval (a, b], shaped `[stratum, interval]`.
 
-    The keywords are as in `check_events`. The result is differentiable in the hazard's parameters.
+    The keywords are as in `check_events`. The result is differentiable in the hazard's parameters. Competing causes add
+    an axis after the stratum.
     """
-    trial = as_trial(data)
-    strata = stratify(trial, by)
-    model = event_model(for_target(require_hazard(hazard), effects), censoring, visits, trial, strata)
-    return to_jax(sum_within(seen_probabilities(model, trial, interval_edges(edges)), Groups.of(strata)))
+    trial, target, edges = as_trial(data), for_target(hazard, effects), interval_edges(edges)
+    require_single(trial, "expected_counts", "interval")
+    target.validate(trial)
+    strata, visits = stratify(trial, by), visits_of(trial, visits)
+    if causes_of(target):
+        trial = with_causes(trial, CAUSE, causes_of(target))
+    laws = censoring_steps(censoring, trial, strata)
+    seen = for_each_cause(target, lambda own: seen_probabilities(own, laws, visits, trial, edges))
+    return to_jax(sum_within(seen, Groups.of(strata)))
 
 
-def event_model(hazard: Hazard, censoring: Any, visits: Any, trial: Trial, strata: Strata) -> Chain:
-    """Events, then censoring of a known law, prepared for this trial."""
+def censoring_steps(censoring: Any, trial: Trial, strata: Strata) -> tuple[Censoring, ...]:
+    """Censoring of a known law, prepared for this trial."""
+    if trial.design.events == "interval":
+        if censoring is not None:
+            raise ValueError("Each subject's visits already say how long they are followed. Leave out censoring=.")
+        return ()
     steps = (
         censoring if isinstance(censoring, list | tuple) else [ObservedCensoring() if censoring is None else censoring]
     )
     if all(map(callable, steps)):
         steps = [step.within(strata) if isinstance(step, ObservedCensoring) else step for step in chain(*steps).steps]
-        hazard.validate(trial)
-        model = chain(Events(hazard, visits), *steps).prepare(trial)
-        if all(isinstance(step, Censoring) for step in model.steps[1:]):
-            return model
+        laws = tuple(step for step in chain(*steps).prepare(trial).steps if isinstance(step, Censoring))
+        if len(laws) == len(steps):
+            return laws
     raise ValueError(
         "censoring must be ObservedCensoring(...), FollowUp(...), Dropout(...) or a chain of these. "
         "For any other step, build the model with chain and use check."
     )
 
 
-def seen_probabilities(model: Chain, trial: Trial, edges: np.ndarray) -> AnyArray:
+def seen_probabilities(
+    hazard: Hazard, laws: Sequence[Censoring], visits: AnyArray | None, trial: Trial, edges: np.ndarray
+) -> AnyArray:
     """`[subject, interval]`, the probability of an event on record in each interval.
 
     Time is cut into panels in which the chance of still being followed is constant, or nearly so. Each panel adds the
     probability of an event in it, times that chance.
     """
-    events, *censorings = model.steps
-    assert isinstance(events, Events)
-    laws = [step for step in censorings if isinstance(step, Censoring)]
-    if is_traced(edges, events.visits, [law.jumps(trial) for law in laws]):
+    if is_traced(edges, visits, [law.jumps(trial) for law in laws]):
         raise ValueError("Expected counts need concrete edges, visits and follow-up. Only hazards may be traced.")
-    hazard = events.hazard
-    is_costly = isinstance(hazard, Mixture) or trial.n_subjects > _MOST_SUBJECTS_IN_DETAIL
+    if visits is not None and visits.ndim > 1:
+        last_visits = [around_visit(np.full(len(visits), min(edge, 1e30)), visits)[:, 1] for edge in edges]
+        return as_floats(between(settled(hazard, trial, np.stack(last_visits, axis=1))[1]), "H")
+    is_costly = isinstance(hazard, Mixture | Incidence) or trial.n_subjects > _MOST_SUBJECTS_IN_DETAIL
     detail = MAX_EXACT_JUMPS // (8 if is_costly else 1)
-    nodes = _nodes(laws, trial, edges, detail) if events.visits is None else np.append(0, events.visits)
-    if hazard.has_numerical_part:
-        end = min([nodes[-1], *(law.latest(trial) for law in laws)])
-        nodes = np.minimum(nodes, end if end < np.inf else time_to_exhaust(hazard, trial, edges[-2])[0])
+    nodes = _nodes(laws, trial, edges, detail) if visits is None else np.append(0, visits)
+    end = min([nodes[-1], *(law.latest(trial) for law in laws)])
+    if end == np.inf and hazard.has_numerical_part:
+        end = time_to_exhaust(hazard, trial, edges[-2])[0]
+    nodes = np.minimum(nodes, end)
     # Repeating the last node adds empty panels, and lets one compiled program serve many data sets.
     nodes = np.pad(nodes, (0, -len(nodes) % (detail // 8)), mode="edge")
-    recorded_at = (nodes[:-1] + nodes[1:]) / 2 if events.visits is None else nodes[1:]
+    recorded_at = (nodes[:-1] + nodes[1:]) / 2 if visits is None else nodes[1:]
     interval = np.searchsorted(just_after(edges), recorded_at, side="left") - 1
     in_interval = interval[:, None] == np.arange(len(edges) - 1)
     blocks = []
@@ -107,7 +120,7 @@ def _by_interval(cumulative: Array, followed: Array, in_interval: Array) -> Arra
     return jnp.matmul(seen, in_interval.astype(seen.dtype), precision="highest")
 
 
-def _nodes(laws: list[Censoring], trial: Trial, edges: np.ndarray, detail: int) -> np.ndarray:
+def _nodes(laws: Sequence[Censoring], trial: Trial, edges: np.ndarray, detail: int) -> np.ndarray:
     supports = [law.jumps(trial) for law in laws]
     jumps = np.unique(np.concatenate([[], *(support for support in supports if support is not None)]))
     jumps = jumps[jumps < edges[-1]]

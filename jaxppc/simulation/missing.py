@@ -115,7 +115,7 @@ def under_rule(trial: Trial, rule: MissingRule) -> Trial:
         raise ValueError(f"missing must be one of {list(RULES)}, but is {rule!r}.")
     if rule == "locf" and all(column.ndim == 1 for column in trial.values()):
         raise ValueError("missing='locf' needs repeated measures. For long-format data, use as_trial(data, id, visit).")
-    return Trial(trial, trial.levels, trial.design._replace(missing_rule=rule), trial.source_rows)
+    return trial.with_design(missing_rule=rule)
 
 
 def analysed(trial: Trial) -> Trial:

@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, as_floats
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import take_rows
+from jaxppc.core.ordering import search, take_rows
 from jaxppc.core.protocols import Columns, Step
 from jaxppc.core.strata import stratify
 from jaxppc.core.trial import Trial
@@ -88,14 +88,7 @@ class Sampling(Step):
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> Columns:
         draws = jax.random.bits(key, (trial.n_subjects,), jnp.uint32)
-
-        def halve(step: AnyArray, row: AnyArray) -> AnyArray:
-            attempt = jnp.minimum(row + (2**self.depth >> step), self.last)
-            return jnp.where(take_rows(self.limits, jnp.maximum(attempt - 1, 0)) <= draws, attempt, row).astype(
-                jnp.int32
-            )
-
-        rows = jax.lax.fori_loop(1, self.depth + 1, halve, jnp.asarray(self.first))
+        rows = self.first + search(self.limits, self.first, self.last - self.first, self.depth, draws, inclusive=True)
         return {name: take_rows(column, rows) for name, column in self.columns.items()}
 
     def describe(self) -> str:

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.arrays import AnyArray, is_traced, per_subject
 from jaxppc.core.draws import exponential
 from jaxppc.core.protocols import FAILED, Columns
-from jaxppc.core.refinement import TOO_COARSE
+from jaxppc.core.refinement import TOO_COARSE, replaced
 from jaxppc.core.trial import MissingColumnError, Trial
 from jaxppc.hazards.base import Hazard
 from jaxppc.hazards.evaluation import require_known, time_to_exhaust
@@ -45,24 +45,38 @@ class Reach(eqx.Module):
 def with_reach(step: Any, end: AnyArray, trial: Trial) -> Any:
     """A step that has a `hazard` and a `reach`, for a follow-up that ends at `end`."""
     reach = Reach.of(step.hazard, trial, end)
-    return step if reach is None else eqx.tree_at(lambda step: step.reach, step, reach, is_leaf=lambda x: x is None)
+    return step if reach is None else replaced(step, reach=reach)
 
 
 def draw_times(hazard: Hazard, reach: Reach | None, key: PRNGKeyArray, trial: Trial) -> tuple[AnyArray, Columns]:
-    """For each subject, a time from the hazard (inf for never), and the columns that report failures."""
+    """For each subject, a time after their entry (inf for never), and the columns that report failures."""
     hazard.validate(trial)
     targets = exponential(key, trial.n_subjects)
+    if (entry := trial.entry) is None:
+        return times_at(hazard, reach, targets, trial)
+    spent = own_values(hazard.cumulative, trial, jnp.asarray(entry, float))
+    times, failures = times_at(hazard, reach, targets + spent, trial)
+    failures[FAILED] |= ~((spent >= 0) & (spent < np.inf))
+    failures[TOO_COARSE] = failures.get(TOO_COARSE, False) | (spent == INACCURATE)
+    return jnp.maximum(times, entry * (1 + 2e-6) + 1e-30), failures  # Rounding must not put it back on the entry.
+
+
+def times_at(hazard: Hazard, reach: Reach | None, targets: AnyArray, trial: Trial) -> tuple[AnyArray, Columns]:
+    """The times at which H reaches `targets[subject, ...]`, and the columns that report failures."""
     if hazard.has_numerical_part:
         reach = reach or Reach.of(hazard, trial, np.inf)
         assert reach is not None
         # Compiling as one piece is quicker for a single replicate, but would hide what no draw feeds.
-        times = (_tabulated if is_traced(key) else _compiled)(hazard, trial, targets, reach.end)
+        times = (_tabulated if is_traced(targets) else _compiled)(hazard, trial, targets, reach.end)
         failed = ~(times >= 0) | (reach.is_exhaustive & (times == np.inf))
-        return _guarded(times, hazard, trial, reach.end), {TOO_COARSE: times == INACCURATE, FAILED: failed}
+        return _guarded(times, hazard, trial, reach.end), {
+            TOO_COARSE: per_subject(times == INACCURATE),
+            FAILED: per_subject(failed),
+        }
     times = own_values(hazard.inverse, trial, targets)
     # A test that does not read the draws is made once per run, and lets XLA keep the simulation in one loop.
     tested = own_values(hazard.cumulative, trial, jnp.ones(trial.n_subjects)) if hazard.is_built_in else times
-    return _guarded(times, hazard, trial, np.inf), {FAILED: ~(tested >= 0)}
+    return _guarded(times, hazard, trial, np.inf), {FAILED: per_subject(~(tested >= 0))}
 
 
 def _guarded(times: AnyArray, hazard: Hazard, trial: Trial, end: AnyArray) -> AnyArray:

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, as_floats, as_parameters, is_traced
 from jaxppc.core.covariance import correlate, split_covariance
 from jaxppc.core.protocols import Columns, Failures, Step
-from jaxppc.core.refinement import Refinable, refined_by
+from jaxppc.core.refinement import Refinable, refined_by, replaced
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.population import quasi_random_normals
 from jaxppc.simulation.chain import Chain, CompoundStep, chain
@@ -54,7 +54,7 @@ class ParameterUncertainty(CompoundStep, Refinable):
             self._model(self.source.centre()).prepare(observed, end)  # Errors are clearer on concrete values.
         if not is_traced(end) and end == np.inf:
             return self
-        return eqx.tree_at(lambda step: step.end, self, as_floats(end, "end"), is_leaf=lambda x: x is None)
+        return replaced(self, end=as_floats(end, "end"))
 
     def parts(self) -> list[Step]:
         return [self, *self._model(self.source.centre()).parts()]

@@ -8,15 +8,19 @@ import numpy as np
 from jax import lax
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, without_gradient
+from jaxppc.core.causes import cause_labels, with_causes
 from jaxppc.core.groups import Groups
 from jaxppc.core.histories import history_at
 from jaxppc.core.ordering import lanes_last, sum_within
-from jaxppc.core.outcome import just_after, just_before, open_at_zero
+from jaxppc.core.outcome import CAUSE, ONSETS, just_after, just_before, open_at_zero, require_single
 from jaxppc.core.platform import platform
 from jaxppc.core.precision import float64, new_views
-from jaxppc.core.protocols import LARGE_TRIAL, Axis
+from jaxppc.core.protocols import LARGE_TRIAL, Axis, Failures
+from jaxppc.core.refinement import replaced
 from jaxppc.core.trial import Trial
-from jaxppc.core.validation import interval_edges, probability_points, require_rows, time_points
+from jaxppc.core.validation import count, interval_edges, probability_points, require_rows, time_points
+from jaxppc.estimators.basis import Basis
+from jaxppc.estimators.cox import covariate_names
 from jaxppc.estimators.table import LifeTable
 from jaxppc.summaries.grouping import GroupedSummary
 
@@ -27,12 +31,14 @@ class OutcomeSummary(GroupedSummary):
     reads_outcome = True
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        time = without_gradient(
-            trial.numbers("time"),
+        return self.guarded(trial.numbers("time")), trial.numbers("event") != 0
+
+    def guarded(self, times: AnyArray) -> AnyArray:
+        return without_gradient(
+            times,
             f"{type(self).__name__} of simulated times is a step function, so its gradient would be a silent zero. "
             "Differentiate risk, risk_discrepancy or expected_counts instead, which are exact.",
         )
-        return time, trial.numbers("event") != 0
 
     def within(self, trial: Trial, groups: Groups) -> AnyArray:
         return _evaluate(self.columns(trial), (self, groups))
@@ -41,29 +47,93 @@ class OutcomeSummary(GroupedSummary):
         return n_subjects >= LARGE_TRIAL
 
 
+class TableSummary(OutcomeSummary):
+    """A summary that is read off a life table. It respects the trial's delayed entry."""
+
+    ipcw: tuple[str, ...] = eqx.field(static=True, default=(), kw_only=True)
+    basis: Basis = eqx.field(default=Basis(), kw_only=True)
+
+    def bind(self, observed: Trial, groups: Groups) -> "TableSummary":
+        require_single(observed, type(self).__name__)
+        return replaced(self, basis=Basis.of(observed, groups, self.ipcw, self.count_causes(observed)))
+
+    def count_causes(self, observed: Trial) -> int:
+        """How many causes it tells apart."""
+        return 1
+
+    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
+        return super().columns(trial)[0], self.basis.events(trial)
+
+    def prefers_host(self, n_subjects: int) -> bool:
+        return bool(self.ipcw) or super().prefers_host(n_subjects)
+
+    def table(self, columns: tuple[AnyArray, ...], groups: Groups) -> LifeTable:
+        return self.basis.table(columns[0], columns[1], groups)
+
+
 @lanes_last
 def _evaluate(columns: tuple[AnyArray, ...], shared: tuple[OutcomeSummary, Groups]) -> AnyArray:
     summary, groups = shared
     return summary.evaluate(columns, groups)
 
 
-class KaplanMeier(OutcomeSummary):
-    """The Kaplan-Meier estimate of survival at each time, shaped `[time]`. NaN past the last follow-up."""
+class KaplanMeier(TableSummary):
+    """The Kaplan-Meier estimate of survival at each time, shaped `[time]`. NaN past the last follow-up.
+
+    `ipcw` lists columns on which censoring depends: each event is then weighted by the inverse of its chance of being
+    seen. With competing causes, this is the chance of no event of any cause.
+    """
 
     times: AnyArray
 
-    def __init__(self, times: Any):
-        self.times = time_points(times, "times")
+    def __init__(self, times: Any, *, ipcw: Any = None):
+        self.times, self.ipcw = time_points(times, "times"), covariate_names(ipcw, "ipcw")
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        table = LifeTable.of(columns[0], columns[1], groups)
+        table = self.table(columns, groups)
         return table.xp.exp(table.log_survival_at(self.times, table.departed(self.times)))
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
-        return (Axis("time", tuple(self.times.tolist())),)
+        return (time_axis(self.times),)
 
 
-class EventQuantiles(OutcomeSummary):
+class CumulativeIncidence(TableSummary):
+    """The Aalen-Johansen estimate of each cause's risk, shaped `[cause, time]`. `ipcw` is as in `KaplanMeier`.
+
+    The causes are those of the model's `Events`. If other steps write the column "cause", state their number.
+    """
+
+    times: AnyArray
+    causes: int | None = eqx.field(static=True)
+
+    def __init__(self, times: Any, causes: int | None = None, *, ipcw: Any = None):
+        self.times, self.ipcw = time_points(times, "times"), covariate_names(ipcw, "ipcw")
+        self.causes = None if causes is None else len(cause_labels(range(1, count(causes, "causes") + 1)))
+
+    def count_causes(self, observed: Trial) -> int:
+        if not (labels := self._labels(observed)):
+            raise ValueError("CumulativeIncidence needs Events with a dict of hazards, or their number as causes=.")
+        if CAUSE in observed and not is_traced(observed[CAUSE]):
+            with_causes(observed, CAUSE, tuple(range(1, len(labels) + 1)))
+        return len(labels)
+
+    def failures(self, replicate: Trial) -> Failures:
+        event = self.basis.events(replicate)
+        is_unknown = (replicate["event"] != 0) & ((event < 1) | (event > self.basis.causes))
+        return {f"an event has a cause other than 1 to {self.basis.causes}": is_unknown}
+
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        table = self.table(columns, groups)
+        return table.incidence_at(self.times, table.departed(self.times))
+
+    def axes(self, observed: Trial) -> tuple[Axis, ...]:
+        return Axis("cause", self._labels(observed)), time_axis(self.times)
+
+    def _labels(self, observed: Trial) -> tuple[Any, ...]:
+        return observed.design.causes or tuple(range(1, (self.causes or 0) + 1))
+
+
+class EventQuantiles(TableSummary):
     """Kaplan-Meier quantiles of the event time, shaped `[probability]`. One that is not reached is inf."""
 
     probabilities: AnyArray
@@ -72,14 +142,24 @@ class EventQuantiles(OutcomeSummary):
         self.probabilities = probability_points(probabilities)
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        return LifeTable.of(columns[0], columns[1], groups).quantiles(self.probabilities)
+        return self.table(columns, groups).quantiles(self.probabilities)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("probability", tuple(self.probabilities.tolist())),)
 
 
-class CumulativeCounts(OutcomeSummary):
-    """The number of events up to and including each time, shaped `[time]`."""
+class _Counts(OutcomeSummary):
+    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
+        time, event = super().columns(trial)
+        return (
+            (self.guarded(trial[ONSETS]), trial[ONSETS] < np.inf)
+            if ONSETS in trial
+            else (time[:, None], event[:, None])
+        )
+
+
+class CumulativeCounts(_Counts):
+    """The number of events, repeated ones too, up to and including each time, shaped `[time]`."""
 
     times: AnyArray
 
@@ -90,10 +170,10 @@ class CumulativeCounts(OutcomeSummary):
         return _events_by(columns, groups, self.times).astype(float)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
-        return (Axis("time", tuple(self.times.tolist())),)
+        return (time_axis(self.times),)
 
 
-class IntervalCounts(OutcomeSummary):
+class IntervalCounts(_Counts):
     """The number of events in each interval (a, b], shaped `[interval]`. An event at time 0 counts in the first."""
 
     edges: AnyArray
@@ -106,10 +186,10 @@ class IntervalCounts(OutcomeSummary):
         return (counts[:, 1:] - counts[:, :-1]).astype(float)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
-        return (Axis("interval", tuple(f"({a:g}, {b:g}]" for a, b in pairwise(self.edges.tolist()))),)
+        return (interval_axis(self.edges),)
 
 
-class HazardRates(OutcomeSummary):
+class HazardRates(TableSummary):
     """Events over time at risk in each interval (a, b], shaped `[interval]` and labelled by its midpoint."""
 
     edges: AnyArray
@@ -118,7 +198,7 @@ class HazardRates(OutcomeSummary):
         self.edges = time_points(interval_edges(edges), "edges", finite=True)
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        return LifeTable.of(columns[0], columns[1], groups).rates(self.edges)
+        return self.table(columns, groups).rates(self.edges)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("time", tuple(((self.edges[:-1] + self.edges[1:]) / 2).tolist())),)
@@ -146,28 +226,38 @@ class MeanAtRisk(OutcomeSummary):
                 )
             remedy = "State how it goes on, with extend= in with_history."
             require_rows(values == values, values, f"History {self.column!r}", "ends too early", remedy)
-            return time, values
-        return time, trial.finite_numbers(self.column)[:, None]
+        else:
+            values = trial.finite_numbers(self.column)[:, None]
+        return time, values, np.full(trial.n_subjects, -1.0) if trial.entry is None else trial.entry
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        time, values = columns
-        at_risk = time[:, None] >= align(just_before(self.times)[None], values)
+        time, values, entry = columns
+        at = align(just_before(self.times)[None], values)
+        at_risk = (time[:, None] >= at) & (entry[:, None] < at)
         return divide(sum_within(at_risk * values, groups), sum_within(at_risk, groups))
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
-        return (Axis("time", tuple(self.times.tolist())),)
+        return (time_axis(self.times),)
+
+
+def time_axis(times: np.ndarray, name: str = "time") -> Axis:
+    return Axis(name, tuple(times.tolist()))
+
+
+def interval_axis(edges: np.ndarray) -> Axis:
+    return Axis("interval", tuple(f"({a:g}, {b:g}]" for a, b in pairwise(edges.tolist())))
 
 
 def _events_by(columns: tuple[AnyArray, ...], groups: Groups, times: AnyArray) -> AnyArray:
     time, event = columns
 
-    def count(limit: AnyArray) -> AnyArray:
-        return sum_within(event & (time <= limit), groups)
+    def count_to(limit: AnyArray) -> AnyArray:
+        return sum_within((event & (time <= limit)).sum(axis=1, dtype=np.int32), groups)
 
     # One time after another, so that memory does not grow with their number.
     limits = just_after(times)
     if is_traced(columns, groups, times):  # A GPU fuses the unrolled counts into one pass.
-        counts = lax.scan(lambda _, x: (None, count(x)), None, limits, unroll=1 if platform() == "cpu" else 8)[1]
+        counts = lax.scan(lambda _, x: (None, count_to(x)), None, limits, unroll=1 if platform() == "cpu" else 8)[1]
     else:
-        counts = np.stack([count(x) for x in limits])
+        counts = np.stack([count_to(x) for x in limits])
     return counts.swapaxes(0, 1)

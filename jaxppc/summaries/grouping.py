@@ -44,7 +44,7 @@ class GroupedSummary(Divisible):
         """`[group, ...]` for one trial."""
         return self.evaluate(self.columns(trial), groups)
 
-    def bind(self, observed: Trial) -> "GroupedSummary":
+    def bind(self, observed: Trial, groups: Groups) -> "GroupedSummary":
         """Validate the observed columns, and settle whatever depends on them."""
         return self
 
@@ -52,13 +52,15 @@ class GroupedSummary(Divisible):
         return groups.sizes
 
     def __call__(self, trial: Trial) -> AnyArray:
-        return self.bind(trial).within(trial, Groups.single(trial.n_subjects))[0]
+        return self.prepare(trial)(trial)
 
     def prepare(self, observed: Trial) -> Summary:
-        return InGroups(self.bind(observed), None, (), Groups.single(observed.n_subjects))
+        groups = Groups.single(observed.n_subjects)
+        return InGroups(self.bind(observed, groups), None, (), groups)
 
     def divide(self, observed: Trial, strata: Strata) -> Summary:
-        return InGroups(self.bind(observed), strata.labels, strata.columns, Groups.of(strata))
+        groups = Groups.of(strata)
+        return InGroups(self.bind(observed, groups), strata.labels, strata.columns, groups)
 
 
 class _Stratified(Summary):

@@ -138,7 +138,7 @@ class CategoryShares(ValueSummary):
         super().__init__(column, visit=visit)
         self.categories, self.codes = None if categories is None else tuple(categories), _codes
 
-    def bind(self, observed: Trial) -> "CategoryShares":
+    def bind(self, observed: Trial, groups: Groups) -> "CategoryShares":
         name, categories = self.values, self.categories
         if name in observed.levels:
             categories = categories or observed.levels[name].labels

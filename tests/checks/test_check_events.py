@@ -167,7 +167,7 @@ def test_times_in_whole_days_raise_no_false_alarms():
     ]
     assert sum(result.joint_tail <= 0.05 for result in results) <= 5
     assert "rounded up to 28" in results[0].settings.model
-    assert results[0].counts["observed"][: len(results[0].edges) - 1].sum() == results[0].totals["events"][0]
+    assert results[0].counts["observed"][: len(results[0].trial.edges) - 1].sum() == results[0].totals["events"][0]
     unrounded = ppc.check_events(hazard, exponential_arms(0, [0.03, 0.06, 0.12], 200, 1), visits=False, replicates=199)
     assert "rounded" not in unrounded.settings.model
 

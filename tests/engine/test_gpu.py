@@ -24,7 +24,9 @@ TRACED_FOR = jax.make_user_context("cpu")
 
 @contextlib.contextmanager
 def as_for_a_gpu():
-    jax.tree.map(lambda name: importlib.import_module(name), ["jaxppc.checks.events", "jaxppc.gradients.sensitivity"])
+    jax.tree.map(
+        lambda name: importlib.import_module(name), ["jaxppc.checks.events.check", "jaxppc.gradients.sensitivity"]
+    )
     with pytest.MonkeyPatch.context() as patch, TRACED_FOR("gpu"):
         # diffrax raises its errors through a callback, which only a machine with a GPU can lower.
         patch.setattr("equinox._errors.EQX_ON_ERROR", "nan")

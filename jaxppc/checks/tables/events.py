@@ -2,27 +2,31 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxppc.checks.event_design import EventDesign, Schedule, last_time, with_outcome_columns
-from jaxppc.checks.event_profile import EventProfile
-from jaxppc.checks.event_result import EventResult
-from jaxppc.checks.event_summaries import chosen_summaries, event_summaries
-from jaxppc.checks.event_times import recording_times
+from jaxppc.checks.events.design import EventDesign, Schedule, last_time, with_outcome_columns
+from jaxppc.checks.events.kinds import Arrays, kind_of
+from jaxppc.checks.events.observed import ObservedSide
+from jaxppc.checks.events.result import EventResult
+from jaxppc.checks.events.summaries import event_summaries
 from jaxppc.checks.settings import Settings
 from jaxppc.checks.tables.shared import collected, few_replicates, strata_of
-from jaxppc.comparison.compare import compare_all, require_rules
+from jaxppc.comparison.compare import Replicated, compare_all, require_rules
 from jaxppc.comparison.joint import JointRule
 from jaxppc.core.arrays import divide
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.groups import Groups
 from jaxppc.core.outcome import just_before
+from jaxppc.core.protocols import Columns
 from jaxppc.core.strata import By, columns_of
-from jaxppc.estimators.table import LifeTable
+from jaxppc.estimators.cox import covariate_names
 from jaxppc.io.alignment import Name, both_names
-from jaxppc.io.events import Coding, ObservedEvents
+from jaxppc.io.coding import Coding
+from jaxppc.io.events import ObservedEvents
 from jaxppc.io.replicates import replicate_column
-from jaxppc.io.table import as_table
+from jaxppc.io.table import Table, as_table
+
+_COUNTS = ("counts", "cumulative_counts", "count_shares")
 
 
 def vpc_events(
@@ -36,6 +40,11 @@ def vpc_events(
     by: By = None,
     *,
     censored: Name | None = None,
+    causes: Any = None,
+    repeated: bool = False,
+    interval: tuple[Name, Name] | None = None,
+    entry: str | None = None,
+    ipcw: Any = None,
     where: Any = None,
     edges: Any = None,
     times: Any = None,
@@ -43,41 +52,54 @@ def vpc_events(
     level: float = 0.95,
     joint: JointRule = "rank",
 ) -> EventResult:
-    """`check_events` for the time to the first event, with replicates that another program has simulated.
+    """`check_events` with replicates that another program has simulated.
 
     The tables and their columns are as in `first_events` and `vpc`, and the rest as in `check_events`. Predicted risks
-    and expected counts are the means of the replicates.
+    and expected counts are the means of the replicates. By default it checks the time to the first event.
+
+    Args:
+        causes: the values of `event` that mark competing events.
+        repeated: check every event, from rows as in `repeated_events`.
+        interval: in place of `time` and `event`, the columns (left, right) between which each event lies.
+        entry, ipcw: columns of the observed table. With `entry`, replicates must be simulated given no event by then.
     """
     require_rules(level, joint)
     tables, stated = (as_table(obs, "observed"), as_table(sim, "simulated")), Schedule.stated(horizons, times, edges)
-    names = zip(*((None, None) if x is None else both_names(x) for x in (id, time, event, censored)), strict=True)
-    codings = [Coding.of(table, *own) for table, own in zip(tables, names, strict=True)]
+    codings = [
+        _coding(table, side, (id, time, event, censored), causes, repeated, interval)
+        for side, table in enumerate(tables)
+    ]
     observed = ObservedEvents(tables[0], codings[0], where)
     strata = strata_of(observed.covariate, len(observed.subjects), by)
-    trial = with_outcome_columns(
-        None, as_trial({"time": observed.time, "event": observed.event}), "time", "event", strata
-    )
-    last, groups = last_time(trial), Groups.of(strata, with_all=True)
-    grid = recording_times(trial["time"], trial["event"], [])
-    design = EventDesign(trial, strata, groups, stated.completed(last, grid), grid, ())
-    profile = EventProfile(None, None, *design.schedule)
+    covariates = {name: observed.covariate(name) for name in (*covariate_names(ipcw, "ipcw"), *filter(None, [entry]))}
+    trial = with_outcome_columns(None, as_trial(observed.trial(covariates), entry=entry), "time", "event", strata)
+    kind, last = kind_of(trial, ipcw), last_time(trial)
+    design = EventDesign.of(trial, strata, stated, kind, summaries, kind.recording_times(trial, []))
+    chosen = design.in_groups(kind.summaries(design, None))
 
-    def summarise(time: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The profiles `[replicate, group, k]`, and how many are censored before the trial's follow-up ends."""
-        values = profile.evaluate((time.T, event.T, np.full(time.shape, np.nan).T), groups)
-        return np.moveaxis(values, -1, 0), np.sum(~event & (time < just_before(last)), axis=1)
+    def summarise(outcome: Columns) -> tuple[Arrays, np.ndarray]:
+        """The summaries `[replicate, group, ...]`, and how many are censored before the trial's follow-up ends."""
+        if trial.entry is not None:
+            trial.require(
+                (outcome["time"] > trial.entry[:, None]).all(axis=1),
+                lambda _: f"a replicate of {tables[1].source} ends at or before entry",
+                "Simulate each subject given no event by their entry.",
+            )
+        replicates = trial.with_columns(outcome)
+        values = {name: np.moveaxis(x.finish(x.summary.columns(replicates)), -1, 0) for name, x in chosen.items()}
+        return values, np.sum(~outcome["event"] & (outcome["time"] < just_before(last)), axis=0)
 
     column = replicate_column(tables[1], observed.rows, replicate)
-    parts = collected(observed.map(summarise, tables[1], codings[1], column, columns_of(by)), lambda part: len(part[0]))
-    values, early = map(np.concatenate, zip(*parts, strict=True))
-    own, own_early = summarise(trial["time"][None], trial["event"][None])
-    profiles = profile.split(own[0]), profile.split(own[0]), profile.split(values)
-    risks = profiles[2].risk
-    predicted = divide(np.nansum(risks, axis=0), np.sum(~np.isnan(risks), axis=0))
-    compared = chosen_summaries(event_summaries(design, predicted, profiles), summaries)
-    cautions = few_replicates(len(values), level)
+    parts = collected(observed.map(summarise, tables[1], codings[1], column, columns_of(by)), lambda part: len(part[1]))
+    simulated, early = jax.tree.map(lambda *blocks: np.concatenate(blocks), *parts)
+    own, own_early = summarise({name: trial[name][..., None] for name in observed.outcome})
+    views = kind.views(design, simulated)
+    estimates, events = views[kind.estimate].values, views.get("_events")
+    predicted = divide(np.nansum(estimates, axis=0), np.sum(~np.isnan(estimates), axis=0))
+    compared = event_summaries(design, predicted, {x: Replicated(own[x][0], own[x][0], simulated[x]) for x in own})
+    cautions = few_replicates(len(early), level)
     if own_early[0] > early.max():
-        compared = {name: summary for name, summary in compared.items() if "counts" not in name}
+        compared = {name: summary for name, summary in compared.items() if name not in _COUNTS}
         cautions.append(
             f"{own_early[0]:,} subjects were censored early, but at most {early.max():,} in any replicate. So event "
             "counts are not compared, and the other bands are somewhat too narrow. Simulate the dropout too."
@@ -90,16 +112,20 @@ def vpc_events(
     return EventResult(
         comparisons,
         float(joint_tail),
-        Settings.of_table(trial.n_subjects, len(values), level, joint, details | {"Censoring": "as simulated"}),
+        Settings.of_table(trial.n_subjects, len(early), level, joint, details | {"Censoring": "as simulated"}),
         tuple(cautions),
         None,
-        strata=strata,
-        life_table=LifeTable.of(trial["time"], trial["event"], groups),
+        ObservedSide.of(design, codings[0].time if interval is None else "time"),
         predicted_risk=predicted,
-        expected_counts=np.diff(profiles[2].events_by_edge).mean(axis=0),
-        hazard_at_risk=profiles[2].events[..., 0].mean(axis=0),
-        edges=design.schedule.edges,
-        time_name=codings[0].time,
-        at_risk_column=None,
-        has_visits=grid is not None,
+        expected_counts=views["counts"].values.mean(axis=0),
+        hazard_at_risk=None if events is None else events.values[..., 0].mean(axis=0),
     )
+
+
+def _coding(
+    table: Table, side: int, names: tuple[Name | None, ...], causes: Any, repeated: bool, interval: Any
+) -> Coding:
+    """Of the observed table, which is side 0, or of the simulated one."""
+    id, time, event, censored = (None if x is None else both_names(x)[side] for x in names)
+    ends = interval if isinstance(interval, str | None) else [both_names(x)[side] for x in interval]
+    return Coding.of(table, id, time, event, censored, causes=causes, repeated=repeated, interval=ends)

@@ -6,15 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxppc.checks.event_result import EventResult
-from jaxppc.checks.events import check_events
+from jaxppc.checks.events.check import check_events
+from jaxppc.checks.events.result import EventResult
 from jaxppc.checks.tables.shared import strata_of
 from jaxppc.comparison.joint import JointRule
 from jaxppc.core.outcome import just_after
 from jaxppc.core.platform import local_devices
 from jaxppc.core.strata import By
 from jaxppc.hazards.base import Hazard, Subject, Times
-from jaxppc.io.events import Coding, ObservedEvents
+from jaxppc.io.coding import Coding
+from jaxppc.io.events import ObservedEvents
 from jaxppc.io.records import kept, left_out
 from jaxppc.io.rows import Rows, shown
 from jaxppc.io.table import as_table
@@ -94,7 +95,7 @@ def check_predictions(
     )
     cut = f"; follow-up of {is_later.sum():,} subjects cut at {known[-1]:g}" * bool(is_later.any())
     details = {"Observed": f"{table.source}: {observed.row_counts}{cut}", "Predicted": rows.source}
-    return dataclasses.replace(result.with_details(details), source=None, time_name=observed.coding.time)
+    return dataclasses.replace(result.with_details(details), source=None).with_time_name(observed.coding.time)
 
 
 def _cumulative_hazards(rows: Rows, observed: ObservedEvents, id: str) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,7 @@ from jaxppc.core.groups import Groups
 from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import open_at_zero
 from jaxppc.core.trial import Trial
-from jaxppc.estimators.table import LifeTable
-from jaxppc.summaries.events import OutcomeSummary
+from jaxppc.summaries.events import TableSummary
 
 
 class Profile(NamedTuple):
@@ -26,7 +25,7 @@ class Profile(NamedTuple):
     hazard: AnyArray
 
 
-class EventProfile(OutcomeSummary):
+class EventProfile(TableSummary):
     """`[k]`: the parts of a `Profile`, side by side."""
 
     hazard: Any  # None, for replicates from a table.
@@ -37,11 +36,11 @@ class EventProfile(OutcomeSummary):
     rate_edges: AnyArray
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        return (*super().columns(trial), hazard_at_risk(self.hazard, trial, self.visits))
+        time, event = super().columns(trial)
+        return time, event, time * np.nan if self.hazard is None else hazard_at_risk(self.hazard, trial, self.visits)
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        time, event, cumulative = columns
-        table = LifeTable.of(time, event, groups)
+        table = self.table(columns, groups)
         xp, curve = table.xp, len(self.horizons) + len(self.times)
         never = xp.full_like(self.times[:1], np.inf)
         points = xp.concatenate([self.horizons, self.times, open_at_zero(self.edges), never])
@@ -49,7 +48,7 @@ class EventProfile(OutcomeSummary):
         log_survival = table.log_survival_at(points[:curve], departed[:, :curve])
         at_horizons, at_times = xp.split(log_survival, [len(self.horizons)], axis=1)
         events = table.read(table.accumulate(np.int32(1)), departed[:, curve:]).astype(float)
-        median, expected = table.quantiles(xp.full(1, 0.5)), sum_within(cumulative, groups)[:, None]
+        median, expected = table.quantiles(xp.full(1, 0.5)), sum_within(columns[2], groups)[:, None]
         return xp.concatenate(
             [0 - xp.expm1(at_horizons), xp.exp(at_times), events, median, expected, table.rates(self.rate_edges)],
             axis=1,
@@ -58,3 +57,21 @@ class EventProfile(OutcomeSummary):
     def split(self, values: np.ndarray) -> Profile:
         sizes = [len(self.horizons), len(self.times), len(self.edges), 1, 1, 1]
         return Profile(*np.split(values, np.cumsum(sizes), axis=-1))
+
+
+class CauseProfile(TableSummary):
+    """`[cause, k]`: the incidence at `times`, then the events up to each edge."""
+
+    times: AnyArray
+    edges: AnyArray
+
+    def count_causes(self, observed: Trial) -> int:
+        return len(observed.design.causes)
+
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        table = self.table(columns, groups)
+        xp, curve = table.xp, len(self.times)
+        departed = table.departed(xp.concatenate([self.times, open_at_zero(self.edges)]))
+        counts = (table.accumulate((table.cause == k + 1).astype(np.int32)) for k in range(table.causes))
+        events = xp.stack([table.read(running, departed[:, curve:]) for running in counts], axis=1)
+        return xp.concatenate([table.incidence_at(self.times, departed[:, :curve]), events.astype(float)], axis=2)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxppc.checks.event_design import EventDesign, Schedule, last_time, with_outcome_columns
-from jaxppc.checks.event_profile import EventProfile, Profile
-from jaxppc.checks.event_result import EventResult
-from jaxppc.checks.event_summaries import chosen_summaries, event_summaries
-from jaxppc.checks.event_target import evaluate_target, event_steps, target_hazard
+from jaxppc.checks.events.design import EventDesign, Schedule, with_outcome_columns
+from jaxppc.checks.events.kinds import Single, kind_of
+from jaxppc.checks.events.observed import ObservedSide
+from jaxppc.checks.events.refit import Refit
+from jaxppc.checks.events.result import EventResult
+from jaxppc.checks.events.summaries import event_summaries
+from jaxppc.checks.events.target import event_steps, stand_in_for, target_hazard
 from jaxppc.checks.experiment import Experiment
-from jaxppc.checks.fitting import Fit, fit, unpack
+from jaxppc.checks.fitting import Arguments, Fit, fit
 from jaxppc.checks.mismatches import design_cautions
-from jaxppc.checks.refit import Refit
 from jaxppc.checks.running import Execution, Summaries, how_many, run_check
 from jaxppc.checks.settings import Settings
 from jaxppc.checks.source import EventSource
@@ -21,24 +22,22 @@ from jaxppc.comparison.compare import require_settings
 from jaxppc.comparison.joint import JointRule
 from jaxppc.comparison.result import SAMPLE_SIZE
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows
-from jaxppc.estimators.table import LifeTable
-from jaxppc.hazards.base import Hazard
-from jaxppc.simulation.chain import Chain
-from jaxppc.simulation.events import Events
+from jaxppc.hazards.population import innermost
+from jaxppc.hazards.predictions import Hazards
+from jaxppc.hazards.renewal import Clock
+from jaxppc.simulation.observed_censoring import covariates_of_censoring
 from jaxppc.simulation.uncertainty import ParameterUncertainty
 from jaxppc.summaries.events import MeanAtRisk
-from jaxppc.summaries.grouping import InGroups
 
 _REFIT_RESOLUTION = 0.01  # If the fit has a parameter for each stratum, the ratio trend is the optimiser's noise.
 
 
 def check_events(
-    hazard: Hazard | Fit | ParameterUncertainty,
+    hazard: Hazards | Fit | ParameterUncertainty,
     data: Any,
     time: str | None = None,
     event: str | None = None,
@@ -48,6 +47,10 @@ def check_events(
     key: Any = 0,
     *,
     censored: str | None = None,
+    entry: str | None = None,
+    clock: Clock | None = None,
+    most: int | None = None,
+    ipcw: Any = None,
     summaries: Any = None,
     refit: bool | None = None,
     effects: Any = None,
@@ -66,16 +69,21 @@ def check_events(
     """Check whether a hazard is wrong about how many events there are, when, or in which stratum.
 
     Args:
-        hazard: the model, a result of `fit`, or a `ParameterUncertainty` whose function builds it.
-        data: the observed trial, with one row per subject.
+        hazard: the model; a dict from competing causes to theirs; a result of `fit`; or a `ParameterUncertainty` whose
+            function builds it.
+        data: the observed trial, with one row per subject, or from `repeated_events` or `interval_events`.
         time, event: the columns that hold the time, and 1 for an event or 0 for censoring. By default, those of
-            the fit, or "time" and "event".
+            the fit, or "time" and "event". With competing causes, `event` holds those, and is by default "cause".
         censored: instead of `event`, a column that is 0 for an event and positive if censored, such as CNSR.
+        entry: the column of times at which subjects come under observation, if that is delayed.
+        clock, most: for repeated events, as in `RepeatedEvents`.
+        ipcw: columns on which censoring depends. Observed risk is then weighted by the inverse probability of not being
+            censored, and replicates are censored by the same Cox model.
         horizons: the times at which risk is compared. Choose them before you see the result. By default, a few
             round times within the follow-up.
         by: the strata, as in `stratify`. Every summary has a row for all subjects, then one for each stratum.
         replicates, key, precision, checkpoint, devices, chunk_size: as in `check`.
-        summaries: the names of those to compare, "risk" among them. By default, all.
+        summaries: the names of those to compare, with "risk" or "mean_count" among them. By default, all.
         refit: fit the hazard to the data and to every replicate, and judge each trial against its own fit. That is
             the default for a result of `fit` with the data that it was fitted to.
         effects: `RandomEffects` that the hazard reads. Every replicate draws new ones, and predictions integrate over
@@ -88,6 +96,12 @@ def check_events(
         visits: the scheduled times at which events are found, if they are not seen as they happen. By default, none,
             unless times are whole days or the like and many events tie. `False` never rounds.
         level, joint: as in `compare`.
+
+    >>> import jaxppc as ppc
+    >>> trial = {"time": [2, 3, 5, 8], "event": [1, 0, 1, 0]}
+    >>> print(check_events(ppc.Exponential(0.1), trial, horizons=[4]).calibration[["observed", "predicted"]].round(3))
+       observed  predicted
+    0      0.25       0.33
     """
     execution = Execution(key, how_many(replicates, precision), precision, checkpoint, devices, chunk_size)
     require_settings(execution.replicates, level, joint)
@@ -95,66 +109,51 @@ def check_events(
         raise ValueError(f"refit must be True, False or None, but is {refit!r}.")
     fitted = hazard if isinstance(hazard, Fit) else None
     trial, event = _with_event_flag(as_trial(data), event, censored)
-    model, time, event, effects = unpack(hazard, time, event, effects)
-    target = target_hazard(model, effects)
-    strata = stratify(trial, by)
-    trial = with_outcome_columns(target, trial, time, event, strata)
-    if visits is None and fitted is not None:
-        visits = fitted.maximum.likelihood.visits
-    design = EventDesign.of(target, trial, strata, Schedule.stated(horizons, times, edges), censoring, visits)
-    if refit is None:
-        refit = fitted is not None and fitted.is_of(trial)
-    if refit:
+    model, time, event, entry, effects, visits = Arguments.of(hazard, time, event, entry, effects, visits)
+    target, strata = target_hazard(model, effects), stratify(trial, by)
+    trial = with_outcome_columns(target, as_trial(trial, entry=entry), time, event, strata)
+    kind = kind_of(trial, covariates_of_censoring(censoring) if ipcw is None else ipcw, clock, most)
+    stated = Schedule.stated(horizons, times, edges)
+    design = EventDesign.to_simulate(innermost(target), trial, strata, stated, kind, summaries, censoring, visits)
+    if refit or (refit is None and fitted is not None and fitted.is_of(trial)):
         fitted = _fitted_to(design, model, effects, fitted)
-        model, effects, target = fitted.hazard, fitted.effects, fitted.parameters.model
+        model, effects, target, refit = fitted.hazard, fitted.effects, fitted.parameters.model, True
 
     with float64(not design.runs_user_code(target)):
         target, precise = new_views((target, design))
-        seen_by = Events(target, design.visits).seen_by(design.schedule.horizons)
-        target, risks, stand_in, columns = evaluate_target(target, precise.trial, seen_by, last_time(trial))
-        predicted, expected = sum_within(risks, design.groups) / design.groups.sizes[:, None], precise.counts(target)
-        refitting = new_views(Refit.of(new_views(fitted.maximum), precise)) if refit and fitted else None
-    target = new_views(target)
+        target, stand_in, columns = stand_in_for(target, precise)
+        predicted, expected = kind.predicted(precise, target, design.schedule.horizons), kind.counts(precise, target)
+        refitting = Refit.of(new_views(fitted.maximum), precise) if refit and fitted else None
+    target, stand_in, refitting = new_views((target, stand_in, refitting))
 
-    profile = EventProfile(new_views(stand_in), design.visits, *design.schedule)
-    computed: dict[str, Any] = {"events": profile}
-    computed |= {} if at_risk is None else {"at_risk": MeanAtRisk(at_risk, design.schedule.coarse[:-1])}
-    computed = {name: InGroups(x, design.rows, strata.columns, design.groups) for name, x in computed.items()}
-    computed |= {} if refitting is None else {"refits": refitting}
-    steps = Chain((*event_steps(model, target, effects, design.visits), *design.censoring)).until(np.inf, trial)
-    experiment = Experiment.of(steps, trial.with_columns(columns), computed, is_check=True)
+    chosen = kind.summaries(design, stand_in)
+    chosen |= {} if at_risk is None else {"at_risk": MeanAtRisk(at_risk, design.schedule.coarse[:-1])}
+    computed = design.in_groups(chosen) | ({} if refitting is None else {"refits": refitting})
+    steps = event_steps(model, target, effects, design)
+    experiment = Experiment.of(steps, design.trial.with_columns(columns), computed, is_check=True)
 
     def derive(replicated: Summaries) -> Summaries:
-        if refitting is not None:
-            found = refitting.found(replicated["refits"].replicates)
-            replicated = {name: x._replace(replicates=x.replicates[found]) for name, x in replicated.items()}
-        observed, twin, simulated = map(profile.split, replicated["events"][:3])
-        if refitting is not None:
-            simulated = refitting.recentre(simulated, replicated["refits"].replicates, design)
-        compared = event_summaries(design, predicted, (observed, twin, simulated), _REFIT_RESOLUTION * bool(refit))
-        compared |= {} if at_risk is None else {"at_risk": replicated["at_risk"]._replace(sizes=None)}
-        return chosen_summaries(compared, summaries)
+        if refitting is None:
+            return event_summaries(design, predicted, replicated)
+        return event_summaries(design, predicted, refitting.recentred(replicated, design), _REFIT_RESOLUTION)
 
     outcome = run_check(experiment, execution, level, joint, derive)
     settings, cautions = Settings.of(experiment, execution, outcome), design_cautions(experiment) + outcome.cautions
     if refit:
         settings, cautions = _with_refits(settings, cautions, outcome.simulated)
-    observed, _, simulated = map(profile.split, outcome.kept["events"][:3])
+    observed = kind.views(design, {name: x.observed for name, x in outcome.kept.items()})
     return EventResult(
         outcome.comparisons,
         outcome.joint_tail,
         settings,
         cautions,
-        None if isinstance(model, ParameterUncertainty) else EventSource(target, design, _samples(simulated)),
-        strata=strata,
-        life_table=LifeTable.of(trial["time"], trial["event"], design.groups),
+        None
+        if isinstance(model, ParameterUncertainty)
+        else EventSource(target, design, _samples(design, outcome.kept)),
+        ObservedSide.of(design, time, at_risk),
         predicted_risk=predicted,
         expected_counts=expected,
-        hazard_at_risk=observed.expected[:, 0],
-        edges=design.schedule.edges,
-        time_name=time,
-        at_risk_column=at_risk,
-        has_visits=design.visits is not None,
+        hazard_at_risk=observed["_expected"].values[:, 0] if "_expected" in observed else None,
     )
 
 
@@ -174,6 +173,11 @@ def _fitted_to(design: EventDesign, hazard: Any, effects: Any, earlier: Fit | No
     """The fit to the observed trial, by the very method that the replicates will get."""
     if isinstance(hazard, ParameterUncertainty):
         raise ValueError("refit takes a hazard or a result of fit. Parameter uncertainty is for a check on other data.")
+    if type(design.kind) is not Single or design.kind.ipcw:
+        raise ValueError(
+            "Replicates can be refitted only for one right-censored event, without ipcw. Pass refit=False: the check "
+            "is then lenient if the model was fitted to these data."
+        )
     if earlier is None:
         return fit(hazard, design.trial, effects=effects, visits=design.visits)
     names, visits = earlier.parameters.names, earlier.maximum.likelihood.visits
@@ -190,7 +194,6 @@ def _with_refits(settings: Settings, cautions: tuple[str, ...], simulated: int) 
     return dataclasses.replace(settings, refits=refits, failed_refits=failed, uncertainty=""), cautions
 
 
-def _samples(simulated: Profile) -> dict[str, np.ndarray]:
-    parts = {"risk": simulated.risk, "survival": simulated.survival, "counts": simulated.events_by_edge}
-    samples = {name: np.moveaxis(values[:SAMPLE_SIZE], 0, -1).copy() for name, values in parts.items()}
-    return samples | {"counts": np.diff(samples["counts"], axis=1)}
+def _samples(design: EventDesign, kept: Summaries) -> dict[str, np.ndarray]:
+    views = design.kind.views(design, {name: x.replicates[:SAMPLE_SIZE] for name, x in kept.items()})
+    return {name: np.moveaxis(views[name].values, 0, -1).copy() for name in design.kind.differentiable}
