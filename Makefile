@@ -31,6 +31,7 @@ gpu:
 
 study: $(VENV)/.tools
 	$(BIN)/python benchmarks/event_study.py
+	$(BIN)/python benchmarks/kinds_study.py
 	$(BIN)/python benchmarks/visit_study.py
 	$(BIN)/python benchmarks/refit_study.py
 

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from jaxppc.calibration.descent import Point, descend
 from jaxppc.calibration.likelihood import contributions
 from jaxppc.core.arrays import AnyArray
+from jaxppc.core.module import Module
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.readable import listed
 from jaxppc.core.trial import Trial
@@ -22,7 +23,7 @@ _MOST_REFIT_STEPS = 60
 _REFIT_TOLERANCE = 1e-5  # The squared distance to the maximum, in standard errors.
 
 
-class Likelihood(eqx.Module):
+class Likelihood(Module):
     """Minus the log-likelihood of a hazard, as a function of its free coordinates."""
 
     parameters: Parameters

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 import pandas as pd
 
@@ -14,6 +13,7 @@ from jaxppc.checks.events.times import recording_times
 from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show, show_range
 from jaxppc.core.conversion import as_trial
+from jaxppc.core.module import Module
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.readable import Readable
@@ -106,7 +106,7 @@ class Fit(Readable):
         )
 
 
-class _HazardAt(eqx.Module):
+class _HazardAt(Module):
     likelihood: Likelihood
 
     def __call__(self, coordinates: Any) -> Hazard:

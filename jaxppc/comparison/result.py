@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray, divide, is_traced, namespace, safe_sqrt
+from jaxppc.core.module import Module
 from jaxppc.core.protocols import Axis
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ FEW = 10
 SAMPLE_SIZE = 2000
 
 
-class Comparison(eqx.Module):
+class Comparison(Module):
     """Where an observed summary lies among its replicates. Arrays are shaped like the summary; NaN is undefined.
 
     Attributes:

@@ -3,9 +3,11 @@
 import dataclasses
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray, is_traced, namespace
+from jaxppc.core.module import Module
 from jaxppc.core.strata import Strata
 
 LOG_ZERO = -1e30
@@ -18,7 +20,7 @@ def log_kept(remaining: AnyArray) -> AnyArray:
     return xp.where(remaining == 1, LOG_ZERO, xp.log1p(-1 / xp.maximum(remaining, 2)))
 
 
-class Groups(eqx.Module):
+class Groups(Module):
     """A sequence of slots, each filled by a subject. A subject may fill a slot in several groups.
 
     Attributes:
@@ -39,7 +41,12 @@ class Groups(eqx.Module):
     @staticmethod
     def single(n_subjects: int) -> "Groups":
         """Everyone in one group."""
-        return Groups._in_order(np.arange(n_subjects), np.zeros(n_subjects, int), np.array([n_subjects]))
+        return Groups.of_sizes([n_subjects])
+
+    @staticmethod
+    def of_sizes(sizes: list[int]) -> "Groups":
+        """For subjects who are in order already."""
+        return Groups._in_order(np.arange(sum(sizes)), np.repeat(np.arange(len(sizes)), sizes), np.array(sizes))
 
     @staticmethod
     def of(strata: Strata, *, with_all: bool = False) -> "Groups":
@@ -67,14 +74,12 @@ class Groups(eqx.Module):
         groups = Groups._in_order(subjects, self.group.repeat(records), self.sizes * records)
         return dataclasses.replace(groups, depth=self.depth + (records - 1).bit_length())
 
-    def among(self, is_kept: np.ndarray) -> "Groups":
-        """With only some slots, on the host."""
-        return Groups._in_order(self.subjects[is_kept], self.group[is_kept], np.bincount(self.group[is_kept]))
-
-    def last_of(self, n_subjects: int) -> np.ndarray:
-        """`[subject]`, each one's stratum, on the host. A group of everyone comes before the strata."""
-        last = np.zeros(n_subjects, int)
-        np.maximum.at(last, self.subjects, self.group)
+    def last_of(self, n_subjects: int) -> AnyArray:
+        """`[subject]`, each one's stratum. A group of everyone comes before the strata."""
+        if is_traced(self):
+            return jnp.zeros(n_subjects, np.int32).at[self.subjects[-n_subjects:]].set(self.group[-n_subjects:])
+        last = np.zeros(n_subjects, np.int32)
+        last[self.subjects[-n_subjects:]] = self.group[-n_subjects:]
         return last
 
     def slices(self) -> list[slice]:

@@ -17,11 +17,13 @@ from jax import lax
 
 from jaxppc.core.arrays import AnyArray, align, is_traced, namespace
 from jaxppc.core.groups import Groups
+from jaxppc.core.layout import materialised
 from jaxppc.core.platform import platform
 
 # With fewer lanes the compiler does not vectorise the network, and the library sort is faster.
 _MIN_NETWORK_LANES = 40
 _MOST_MASKED_GROUPS = 16
+_SHARED_STEPS = 3
 
 
 def lanes_last(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -84,6 +86,24 @@ def sort_within(keys: AnyArray, groups: Groups) -> AnyArray:
     if math.prod(keys.shape[1:]) < _MIN_NETWORK_LANES or jnp.issubdtype(keys.dtype, jnp.floating):
         return _library_sort(keys, groups)
     return lax.platform_dependent(keys, groups, cpu=_network_sort, default=_library_sort)
+
+
+def sort_records(keys: AnyArray, groups: Groups, empty: AnyArray) -> tuple[AnyArray, Groups]:
+    """`keys[subject, record, ...]`, sorted within groups, and the groups of those slots.
+
+    Keys from `empty` up pad each subject's records. The host leaves out most of them.
+    """
+    n, records, *lanes = keys.shape
+    if is_traced(keys, groups):
+        groups = groups.with_records(records, n)
+        return sort_within(jnp.reshape(keys, (n * records, *lanes), order="F"), groups), groups
+    by_lane, runs = keys.T.reshape(-1, records, n), []
+    used = max(np.sum(by_lane.min(axis=2).min(axis=0) < empty), 1)
+    for slots in groups.slices():
+        run = by_lane[:, :used].take(groups.subjects[slots], axis=2, mode="wrap").reshape(len(by_lane), -1)
+        run.sort()
+        runs.append(run[:, : run.min(axis=0).searchsorted(empty) + 1])
+    return np.concatenate(runs, axis=1).reshape(*lanes[::-1], -1).T, Groups.of_sizes([run.shape[1] for run in runs])
 
 
 def order_within(keys: AnyArray, groups: Groups) -> AnyArray:
@@ -205,10 +225,18 @@ def search(
         value = take_per_lane(ordered, starts + attempt - 1)
         return xp.where(value <= limits if inclusive else value < limits, attempt, count).astype(np.int32)
 
-    count = xp.zeros(limits.shape, np.int32)
+    count, first = xp.zeros(limits.shape, np.int32), 0
     if xp is np:
         return functools.reduce(lambda count, step: halve(step, count), range(depth + 1), count)
-    return lax.fori_loop(0, depth + 1, halve, count, unroll=platform() != "cpu")
+    if limits.ndim > 1 and platform() == "cpu":
+        # Rows that many limits share are compared in vectors, which saves the first steps. The others are scalar.
+        stride, first = 2 ** max(depth - _SHARED_STEPS, 0), min(depth, _SHARED_STEPS) + 1
+        passed = align(np.arange(stride, 2**depth + 1, stride, dtype=np.int32), limits[None])
+        rows = materialised(take_per_lane(ordered, starts + jnp.minimum(passed, sizes) - 1))
+        count = jnp.minimum(
+            stride * sum((row <= limits if inclusive else row < limits).astype(np.int32) for row in rows), sizes
+        )
+    return lax.fori_loop(first, depth + 1, halve, count, unroll=platform() != "cpu")
 
 
 def sum_within(values: AnyArray, groups: Groups) -> AnyArray:

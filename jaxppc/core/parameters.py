@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxppc.core.arrays import AnyArray, as_floats, as_parameters, is_traced, namespace
+from jaxppc.core.module import Module
 
 
 class _Entry(NamedTuple):
@@ -34,7 +35,7 @@ class _Entry(NamedTuple):
         return name in (stem + self.subscript for stem in self.stems) or f".{name}." in f".{'.'.join(self.path)}."
 
 
-class Parameters(eqx.Module):
+class Parameters(Module):
     """Some parameters of a model. Optimisers move their *coordinates*: the value, or the log of a positive one."""
 
     model: Any

@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+# XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.
+COMPILER_OPTIONS: Any = {"xla_cpu_prefer_vector_width": 512}
 _ON_WINDOWS = 2**34  # Assumed.
 
 

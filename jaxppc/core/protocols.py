@@ -4,10 +4,10 @@ import abc
 import math
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
+from jaxppc.core.module import Module
 from jaxppc.core.refinement import TOO_COARSE, TOO_MANY
 from jaxppc.core.trial import Trial
 
@@ -55,7 +55,7 @@ class Unfinished(NamedTuple):
     columns: tuple[AnyArray, ...]
 
 
-class Step(eqx.Module):
+class Step(Module):
     """One part of a model: `(key, trial) -> new columns`, for all subjects of one replicate."""
 
     role: ClassVar[Role] = "model"
@@ -105,7 +105,7 @@ class Step(eqx.Module):
         return type(self).__name__
 
 
-class Summary(eqx.Module):
+class Summary(Module):
     """A statistic of one trial: `trial -> array`. It takes NumPy columns as well as traced ones."""
 
     reads_outcome: ClassVar[bool] = False

@@ -1,12 +1,11 @@
 """Numerical methods that can be asked to work harder."""
 
-import copy
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 
-Module = TypeVar("Module")
+from jaxppc.core.module import Module, replaced
 
 MAX_REFINEMENT = 3
 
@@ -17,18 +16,10 @@ TOO_COARSE = (
 TOO_MANY = "a subject had more events than the buffer holds. If the model is meant to give that many, raise most="
 
 
-class Refinable(eqx.Module):
+class Refinable(Module):
     """A part of a model whose accuracy, or room, rises with `refinement`."""
 
     refinement: int = eqx.field(static=True, default=0, kw_only=True)
-
-
-def replaced(module: Module, **fields: Any) -> Module:
-    """A copy with other values in these fields, whatever its constructor takes."""
-    module = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(module, name, value)
-    return module
 
 
 def refined_by(tree: Any, steps: int) -> Any:

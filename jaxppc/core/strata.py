@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, as_floats, is_traced, namespace
 from jaxppc.core.conversion import as_trial
+from jaxppc.core.module import Module
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count, require_increasing, require_rows
 
@@ -17,7 +18,7 @@ ALL = "all"
 MAX_STRATA = 1000
 
 
-class Strata(eqx.Module):
+class Strata(Module):
     """Each subject's stratum.
 
     Attributes:

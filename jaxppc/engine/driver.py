@@ -45,10 +45,17 @@ class Runner:
             self._refuse(largest)
         # NumPy must see the numbers that the compiled program sees, or a time could fall across a horizon.
         self._host_job = jax.tree.map(_as_compiled, job)
-        self.shapes = [x.shape[:-2] for x in finish_chunk(self._host_job, list(map(_blank_replicate, shapes)), 1)]
         self._started: dict[Any, Callable[[int, int], Any]] = {}
         self._locks = {device: threading.Lock() for device in self.devices}
         self._is_x64 = jnp.result_type(float) == np.float64
+
+    @functools.cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of each summary. The host's part shows them only by running, once for each program."""
+        if (lanes := self.chunking.lanes) not in (known := self.program.finished_shapes):
+            blank = [_blank_batch(x, lanes) for x in self.program.split.shapes[0]]
+            known[lanes] = [x.shape[:-2] for x in finish_chunk(self._host_job, blank, 1)]
+        return known[lanes]
 
     @property
     def cells(self) -> int:
@@ -170,8 +177,8 @@ def _as_compiled(leaf: Any) -> Any:
     return np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)) if eqx.is_inexact_array(leaf) else leaf
 
 
-def _blank_replicate(result: Any) -> Any:
-    """Zeros in the layout of a chunk of one replicate, from the shapes of its summary."""
+def _blank_batch(result: Any, lanes: int) -> Any:
+    """Zeros in the layout of a chunk of one batch, from the shapes of a summary."""
     if isinstance(result, Unfinished):
-        return jax.tree.map(lambda column: np.zeros((1, 1, *column.shape[::-1]), column.dtype), result)
+        return jax.tree.map(lambda column: np.zeros((1, lanes, *column.shape[::-1]), column.dtype), result)
     return np.zeros((1, *result.shape, 1), result.dtype)

@@ -14,7 +14,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, exact_products
 from jaxppc.core.draws import replicate_key
-from jaxppc.core.platform import platform
+from jaxppc.core.module import Module
+from jaxppc.core.platform import COMPILER_OPTIONS, platform
 from jaxppc.core.protocols import Failures, Unfinished
 from jaxppc.engine.fingerprint import fingerprint
 from jaxppc.engine.hoisting import Split
@@ -23,11 +24,8 @@ from jaxppc.engine.sizing import Chunking
 OBSERVED = -1
 """The index at which a job summarises the observed trial, by the very instructions that serve the replicates."""
 
-# XLA stops at 256-bit vectors unless told otherwise. A CPU without wider ones ignores this.
-_OPTIONS: Any = {"xla_cpu_prefer_vector_width": 512}
 
-
-class Job(eqx.Module):
+class Job(Module):
     """The work of one replicate."""
 
     @abc.abstractmethod
@@ -73,8 +71,8 @@ def finish_chunk(job: Job, summaries: list[Any], batches: int) -> list[np.ndarra
     def finish(position: int, value: Any) -> np.ndarray:
         if not isinstance(value, Unfinished):
             return np.moveaxis(value[:batches], 0, -2)
-        finished = job.finish(position, tuple(x[:batches].reshape(-1, *x.shape[2:]).T for x in value.columns))
-        return finished.reshape(*finished.shape[:-1], batches, -1)
+        # A batch stays in cache, and always has the same shape.
+        return np.stack([job.finish(position, tuple(x[k].T for x in value.columns)) for k in range(batches)], axis=-2)
 
     return [finish(position, value) for position, value in enumerate(summaries)]
 
@@ -118,7 +116,9 @@ class Program:
         self._placed: dict[Any, tuple] = {}
         static: tuple = tuple(None if eqx.is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._arrays)
-        self.split, self._once, self._compiled = _traced(structure, static, shapes, jnp.result_type(float), platform())
+        self.split, self._once, self._compiled, self.finished_shapes = _traced(
+            structure, static, shapes, jnp.result_type(float), platform()
+        )
 
     def start(self, device: Any, chunking: Chunking) -> Callable[[int, int], Any]:
         """Do the fixed work on a device, and return `run(first, last)`."""
@@ -147,12 +147,12 @@ class Program:
         if (device, chunking) not in self._compiled:
             with jax.default_device(device):
                 lowered = jax.jit(chunk).lower(*self._inputs(device), np.int32(0), np.int32(0))
-            self._compiled[device, chunking] = lowered.compile(_OPTIONS)
+            self._compiled[device, chunking] = lowered.compile(COMPILER_OPTIONS)
         return self._compiled[device, chunking]
 
 
 @functools.lru_cache(maxsize=64)
-def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any, kind: str) -> tuple[Split, Any, dict]:
+def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any, kind: str) -> tuple[Split, Any, dict, dict]:
     def replicate(arrays: tuple, key: PRNGKeyArray, index: Array) -> Any:
         leaves = [array if constant is None else constant[1] for array, constant in zip(arrays, static, strict=True)]
         return run_replicate(jax.tree.unflatten(structure, leaves), kind == "cpu", key, index)
@@ -160,4 +160,4 @@ def _traced(structure: Any, static: tuple, shapes: tuple, precision: Any, kind: 
     key = jax.eval_shape(replicate_key, np.zeros(2, np.uint32), 0)
     split = Split(replicate, shapes, key, jax.ShapeDtypeStruct((), jnp.int32))
     # XLA would spend seconds folding the indices of large lookups into constants.
-    return split, jax.jit(split.once, compiler_options={"xla_disable_hlo_passes": "constant_folding"}), {}
+    return split, jax.jit(split.once, compiler_options={"xla_disable_hlo_passes": "constant_folding"}), {}, {}

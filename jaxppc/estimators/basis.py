@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.groups import Groups
+from jaxppc.core.module import Module
 from jaxppc.core.ordering import sort_within
 from jaxppc.core.outcome import CAUSE, require_single, with_outcome
 from jaxppc.core.trial import Trial
@@ -15,7 +16,7 @@ from jaxppc.estimators.table import LifeTable
 from jaxppc.estimators.weighted import WeightedTable
 
 
-class Basis(eqx.Module):
+class Basis(Module):
     """For one trial in its groups."""
 
     entries: AnyArray | None = None  # [slot], sorted within groups

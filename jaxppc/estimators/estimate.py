@@ -4,9 +4,10 @@ import equinox as eqx
 import numpy as np
 
 from jaxppc.core.arrays import is_traced
+from jaxppc.core.module import Module
 
 
-class Estimate(eqx.Module):
+class Estimate(Module):
     """Named arrays, which print as their values."""
 
     def __repr__(self) -> str:

@@ -7,11 +7,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, namespace, safe_sqrt, to_jax
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import count_below, running_sum, take_rows
+from jaxppc.core.ordering import count_below, running_sum, sort_records
 from jaxppc.core.outcome import as_outcome, just_after, just_before
 from jaxppc.core.validation import require_rows, time_points
 from jaxppc.estimators.estimate import Estimate
-from jaxppc.estimators.table import LifeTable
+from jaxppc.estimators.table import LifeTable, sort_keys
 
 Since: TypeAlias = Literal["start", "previous", "start, given previous"]
 
@@ -42,30 +42,37 @@ def mean_cumulative_count(onsets: Any, end: Any, at: Any) -> MeanCountEstimate:
     require_rows(onsets >= 0, onsets, "onsets", "has a negative time", "Count time from each subject's start of risk.")
     is_followed = (onsets == np.inf) | (onsets <= just_after(end)[:, None])
     require_rows(is_followed, onsets, "onsets", "has an event after the end of follow-up", "Correct either.")
-    end, groups = xp.where((is_followed & (onsets >= 0)).all(), end, np.nan), Groups.single(len(end))
+    end, groups = (
+        xp.where((is_followed & (onsets >= 0) & (end >= 0)[:, None]).all(), end, np.nan),
+        Groups.single(len(end)),
+    )
     at_risk = LifeTable.of(end, 0 * end, also=at).at_risk(at)[0]
-    return to_jax(MeanCountEstimate(mean_counts(onsets, end, groups, at)[0], robust_se(onsets, end, at), at_risk))
+    return to_jax(
+        MeanCountEstimate(mean_counts(record_keys(onsets, end), groups, at)[0], robust_se(onsets, end, at), at_risk)
+    )
 
 
-def mean_counts(onsets: AnyArray, end: AnyArray, groups: Groups, at: AnyArray) -> AnyArray:
-    """`[group, time, ...]`, from one table that holds the events and the ends of follow-up."""
-    xp = namespace(onsets, end, groups, at)
-    if xp is np:  # A buffer has room for the rarest subject, and most of it is empty.
-        onsets = onsets[:, : np.sum(onsets.min(axis=(0, *range(2, onsets.ndim))) < np.inf)]
+def record_keys(onsets: AnyArray, end: AnyArray) -> AnyArray:
+    """`[subject, record, ...]`, the sort keys of the end of follow-up and then of the events."""
+    xp = namespace(onsets, end)
     times = xp.concatenate(
-        [end[:, None].T, xp.minimum(onsets, xp.where(onsets < np.inf, end[:, None], np.inf)).T], axis=-2
-    ).T
-    records, times = groups.with_records(times.shape[1], len(end)), times.reshape(-1, *end.shape[1:], order="F")
-    table = LifeTable.of(times, align(np.arange(len(times)) >= len(end), times), records)
-    if xp is np:
-        is_used = (table.time != np.inf).reshape(len(table.time), -1).any(axis=1) | (records.position == 0)
-        time, event = (take_rows(x, np.flatnonzero(is_used)) for x in (table.time, table.event))
-        table = LifeTable(time, event, records.among(is_used))
+        [end[None], xp.minimum(onsets, xp.where(onsets < np.inf, end[:, None], np.inf)).swapaxes(0, 1)]
+    )
+    return sort_keys(times, align(np.arange(len(times)), times), 1).swapaxes(0, 1)
+
+
+def mean_counts(keys: AnyArray, groups: Groups, at: AnyArray) -> AnyArray:
+    """`[group, time, ...]`, from one table that holds the events and the ends of follow-up."""
+    never = sort_keys(np.array([np.inf], f"float{8 * keys.dtype.itemsize}"), np.ones(1), 1)[0]
+    table = LifeTable.of_keys(*sort_records(keys, groups, never), 1, None)
+    xp = namespace(table.time, at)
     ended = running_sum((~table.event).astype(np.int32), table.groups)
     followed = xp.maximum(align(groups.sizes[table.groups.group], ended) - ended, 1).astype(table.time.dtype)
     mean = table.read(table.accumulate(1 / followed), table.departed(xp.minimum(at, 1e30)))
-    gone = table.read(ended, count_below(table.time, table.groups, just_before(at), inclusive=False))
-    return xp.where((gone < align(groups.sizes, gone)) & ~xp.isnan(table.last_time), mean, np.nan)
+    has_ended = ended - align(groups.sizes[table.groups.group] - 1, ended)
+    before_last = count_below(has_ended, table.groups, np.zeros(1), inclusive=True)
+    last = table.read(table.time, xp.minimum(before_last + 1, align(table.groups.sizes, before_last)))
+    return xp.where(align(at[None], mean) <= just_after(last), mean, np.nan)
 
 
 def robust_se(onsets: AnyArray, end: AnyArray, at: AnyArray) -> AnyArray:

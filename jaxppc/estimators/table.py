@@ -58,12 +58,17 @@ class LifeTable:
         xp = namespace(time, event, groups, also, entries)
         time, event = xp.asarray(time), xp.asarray(event)
         time = time if xp.issubdtype(time.dtype, xp.floating) else time.astype(float)
-        keys, bits = sort_keys(time, event, causes), causes.bit_length()
+        keys = sort_keys(time, event, causes)
         if xp is jnp and time.ndim == 1:  # This keeps the gradient of the times.
             order = order_within(keys, groups)
             return LifeTable(time[order], event[order] != 0, groups, event[order], causes, entries)
-        keys = sort_within(keys, groups)
-        time, flags = (keys >> bits << bits - 1 if causes > 1 else keys >> 1).view(time.dtype), keys & 2**bits - 1
+        return LifeTable.of_keys(sort_within(keys, groups), groups, causes, entries)
+
+    @staticmethod
+    def of_keys(keys: AnyArray, groups: Groups, causes: int, entries: AnyArray | None) -> "LifeTable":
+        """From `sort_keys`, once they are sorted."""
+        bits = causes.bit_length()
+        time, flags = (keys >> bits << bits - 1).view(f"float{8 * keys.dtype.itemsize}"), keys & 2**bits - 1
         return LifeTable(time, flags < causes, groups, flags + 1 if causes > 1 else 1, causes, entries)
 
     def reversed(self) -> "LifeTable":

@@ -13,13 +13,14 @@ from jaxtyping import Array, Float
 
 from jaxppc.core.arrays import AnyArray, function_name, is_traced, requiring_jax
 from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.module import Module
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 
 Times: TypeAlias = Float[Array, " time"]
 Subject: TypeAlias = Mapping[str, AnyArray]
 
 
-class Hazard(eqx.Module):
+class Hazard(Module):
     """The cumulative hazard of one subject. To add a model, subclass this and write `cumulative`.
 
     `subject` maps each column name to that subject's value.

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxppc.core.arrays import AnyArray, as_tree, is_traced
 from jaxppc.core.histories import history_at, history_of
+from jaxppc.core.module import Module
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import coefficients, number
 from jaxppc.hazards.base import Hazard, Subject, Times, require_hazard
@@ -74,7 +74,7 @@ class TimeVarying(IntegratedHazard):
             history_of(trial, name)
 
 
-class Emax(eqx.Module):
+class Emax(Module):
     """The link E^hill / (ec50^hill + E^hill), from 0 to 1. Its coefficient is the largest log hazard ratio."""
 
     ec50: AnyArray

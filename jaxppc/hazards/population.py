@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxppc.core.covariance import correlate
+from jaxppc.core.module import Module
 from jaxppc.core.refinement import Refinable, refined_by
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.hazards.base import Hazard, Subject, Times
@@ -223,7 +224,7 @@ def derived(target: Hazard, kind: Callable[[Hazard, Any], Hazard], setting: Any)
     return kind(target, setting)
 
 
-class _BuildDerived(eqx.Module):
+class _BuildDerived(Module):
     build: Callable[[Any], Hazard]
     kind: Callable[[Hazard, Any], Hazard] = eqx.field(static=True)
     setting: Any = eqx.field(static=True)

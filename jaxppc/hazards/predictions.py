@@ -106,7 +106,5 @@ def between(cumulative: PerSubject) -> Float[Array, "subject interval"]:
 
 
 def own_values(method: Callable[..., Array], trial: Trial, values: AnyArray, *shared: Any) -> Array:
-    """A hazard's method at each subject's own values, `[subject]` or `[subject, k]`, unchecked."""
-    if values.ndim > 1:
-        return trial.map_subjects(lambda subject, own: method(own, subject, *shared), values)
+    """A hazard's method at one value for each subject, unchecked."""
     return trial.map_subjects(lambda subject, value: method(value[None], subject, *shared)[0], values)

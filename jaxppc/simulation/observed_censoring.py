@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import exponential, uniform
 from jaxppc.core.groups import Groups
+from jaxppc.core.module import Module
 from jaxppc.core.ordering import running_sum, search, sort_within, take_rows
 from jaxppc.core.outcome import as_outcome, just_after, just_before, with_outcome
 from jaxppc.core.protocols import Step
@@ -121,7 +122,7 @@ def _runs_from_entry(time: np.ndarray, event: np.ndarray, entry: np.ndarray, str
     return own < common
 
 
-class _Law(eqx.Module):
+class _Law(Module):
     """The distribution of C in each stratum."""
 
     groups: Groups

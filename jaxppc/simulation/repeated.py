@@ -1,5 +1,7 @@
 """Draw any number of events for each subject."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -11,9 +13,10 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import exponential, subject_keys
+from jaxppc.core.module import replaced
 from jaxppc.core.outcome import ONSETS, just_after, just_before
 from jaxppc.core.protocols import Columns
-from jaxppc.core.refinement import TOO_MANY, Refinable, replaced
+from jaxppc.core.refinement import TOO_MANY, Refinable
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count
 from jaxppc.hazards.base import Hazard, require_hazard
@@ -52,16 +55,19 @@ class RepeatedEvents(Events, Refinable):
         require_clock(self.clock, self.hazard, trial)
         self.hazard.validate(trial)
         keys = subject_keys(key, ((self.most or 16) + 1) * 2**self.refinement)
-        draws = jax.vmap(lambda key: exponential(key, trial.n_subjects))(keys)
-        times, failures = times_at(
-            self.hazard, self.reach, (draws if self.clock == "gap" else _running(draws)).T, trial
+        # Events run along the first axis, so that a CPU's vectors run along the subjects.
+        draw = functools.partial(exponential, n=trial.n_subjects)
+        targets = jax.vmap(draw)(keys) if self.clock == "gap" else _running(keys, draw)
+        times, failures = jax.vmap(lambda row: times_at(self.hazard, self.reach, row, trial))(targets)
+        times, failures = (
+            (_running(times) if self.clock == "gap" else times),
+            {x: y.any(axis=0) for x, y in failures.items()},
         )
-        times = _running(times.T).T if self.clock == "gap" else times
-        overflows = times[:, -1] <= self.reach.end
+        overflows = times[-1] <= self.reach.end
         if self.visits is not None:
             times = jnp.where(times <= self.visits[-1], recorded(times, self.visits)[0], jnp.inf)
         end = jnp.full(trial.n_subjects, jnp.inf if self.visits is None else self.visits[-1])
-        outcome = {ONSETS: times[:, :-1], "time": end, "event": jnp.zeros(trial.n_subjects, bool)}
+        outcome = {ONSETS: times[:-1].T, "time": end, "event": jnp.zeros(trial.n_subjects, bool)}
         return outcome | failures | {TOO_MANY: overflows}
 
     def prepare(self, observed: Trial) -> "RepeatedEvents":
@@ -97,6 +103,7 @@ class RepeatedEvents(Events, Refinable):
         return f"repeated {super().describe()}, on the {self.clock} clock"
 
 
-def _running(values: AnyArray) -> AnyArray:
-    """Sums along the first axis. On a CPU, `cumsum` is many times slower."""
-    return lax.scan(lambda total, value: (total + value,) * 2, jnp.zeros_like(values[0]), values)[1]
+def _running(rows: AnyArray, value_of: Callable[[AnyArray], AnyArray] = lambda row: row) -> AnyArray:
+    """Running sums along the first axis. On a CPU, `cumsum` is many times slower."""
+    first = jax.eval_shape(value_of, rows[0])
+    return lax.scan(lambda total, row: (total + value_of(row),) * 2, jnp.zeros(first.shape, first.dtype), rows)[1]

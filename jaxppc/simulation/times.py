@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxppc.core.arrays import AnyArray, is_traced, per_subject
+from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import exponential
+from jaxppc.core.module import Module, replaced
 from jaxppc.core.protocols import FAILED, Columns
-from jaxppc.core.refinement import TOO_COARSE, replaced
+from jaxppc.core.refinement import TOO_COARSE
 from jaxppc.core.trial import MissingColumnError, Trial
 from jaxppc.hazards.base import Hazard
 from jaxppc.hazards.evaluation import require_known, time_to_exhaust
@@ -20,7 +21,7 @@ from jaxppc.hazards.predictions import own_values
 from jaxppc.hazards.tables import INACCURATE
 
 
-class Reach(eqx.Module):
+class Reach(Module):
     """How far a numerical hazard is tabulated. If `is_exhaustive`, no time may lie beyond."""
 
     end: AnyArray
@@ -62,7 +63,7 @@ def draw_times(hazard: Hazard, reach: Reach | None, key: PRNGKeyArray, trial: Tr
 
 
 def times_at(hazard: Hazard, reach: Reach | None, targets: AnyArray, trial: Trial) -> tuple[AnyArray, Columns]:
-    """The times at which H reaches `targets[subject, ...]`, and the columns that report failures."""
+    """The times at which H reaches `targets[subject]`, and the columns that report failures."""
     if hazard.has_numerical_part:
         reach = reach or Reach.of(hazard, trial, np.inf)
         assert reach is not None
@@ -70,13 +71,13 @@ def times_at(hazard: Hazard, reach: Reach | None, targets: AnyArray, trial: Tria
         times = (_tabulated if is_traced(targets) else _compiled)(hazard, trial, targets, reach.end)
         failed = ~(times >= 0) | (reach.is_exhaustive & (times == np.inf))
         return _guarded(times, hazard, trial, reach.end), {
-            TOO_COARSE: per_subject(times == INACCURATE),
-            FAILED: per_subject(failed),
+            TOO_COARSE: times == INACCURATE,
+            FAILED: failed,
         }
     times = own_values(hazard.inverse, trial, targets)
     # A test that does not read the draws is made once per run, and lets XLA keep the simulation in one loop.
     tested = own_values(hazard.cumulative, trial, jnp.ones(trial.n_subjects)) if hazard.is_built_in else times
-    return _guarded(times, hazard, trial, np.inf), {FAILED: per_subject(~(tested >= 0))}
+    return _guarded(times, hazard, trial, np.inf), {FAILED: ~(tested >= 0)}
 
 
 def _guarded(times: AnyArray, hazard: Hazard, trial: Trial, end: AnyArray) -> AnyArray:

@@ -11,8 +11,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, as_floats, as_parameters, is_traced
 from jaxppc.core.covariance import correlate, split_covariance
+from jaxppc.core.module import Module, replaced
 from jaxppc.core.protocols import Columns, Failures, Step
-from jaxppc.core.refinement import Refinable, refined_by, replaced
+from jaxppc.core.refinement import Refinable, refined_by
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.population import quasi_random_normals
 from jaxppc.simulation.chain import Chain, CompoundStep, chain
@@ -66,7 +67,7 @@ class ParameterUncertainty(CompoundStep, Refinable):
         return chain(self.build(params))
 
 
-class _Draws(eqx.Module):
+class _Draws(Module):
     values: Any
 
     def __init__(self, draws: Any):
@@ -107,7 +108,7 @@ class _Draws(eqx.Module):
         return jax.tree.map(lambda leaf: function(leaf) if eqx.is_array(leaf) else leaf, self.values)
 
 
-class _Normal(eqx.Module):
+class _Normal(Module):
     names: tuple[str, ...] | None = eqx.field(static=True)
     mean: AnyArray
     sd: AnyArray

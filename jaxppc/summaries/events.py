@@ -1,28 +1,36 @@
 """Summaries of the columns "time" and "event"."""
 
+import abc
+import functools
 from itertools import pairwise
 from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, without_gradient
+from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, without_gradient
 from jaxppc.core.causes import cause_labels, with_causes
 from jaxppc.core.groups import Groups
 from jaxppc.core.histories import history_at
-from jaxppc.core.ordering import lanes_last, sum_within
+from jaxppc.core.layout import materialised
+from jaxppc.core.module import replaced
+from jaxppc.core.ordering import lanes_last, sort_within, sum_within
 from jaxppc.core.outcome import CAUSE, ONSETS, just_after, just_before, open_at_zero, require_single
-from jaxppc.core.platform import platform
+from jaxppc.core.platform import COMPILER_OPTIONS, platform
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.protocols import LARGE_TRIAL, Axis, Failures
-from jaxppc.core.refinement import replaced
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count, interval_edges, probability_points, require_rows, time_points
 from jaxppc.estimators.basis import Basis
 from jaxppc.estimators.cox import covariate_names
-from jaxppc.estimators.table import LifeTable
+from jaxppc.estimators.table import LifeTable, sort_keys
 from jaxppc.summaries.grouping import GroupedSummary
+
+_MOST_UNROLLED = 24
+_DEEPEST_NETWORK = 8  # Up to 256 subjects in a group, a sorting network beats the trip to the host.
 
 
 class OutcomeSummary(GroupedSummary):
@@ -43,9 +51,6 @@ class OutcomeSummary(GroupedSummary):
     def within(self, trial: Trial, groups: Groups) -> AnyArray:
         return _evaluate(self.columns(trial), (self, groups))
 
-    def prefers_host(self, n_subjects: int) -> bool:
-        return n_subjects >= LARGE_TRIAL
-
 
 class TableSummary(OutcomeSummary):
     """A summary that is read off a life table. It respects the trial's delayed entry."""
@@ -64,11 +69,33 @@ class TableSummary(OutcomeSummary):
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
         return super().columns(trial)[0], self.basis.events(trial)
 
-    def prefers_host(self, n_subjects: int) -> bool:
-        return bool(self.ipcw) or super().prefers_host(n_subjects)
+    @abc.abstractmethod
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
+        """`[group, ...]`. `totals` are the sums of any further columns."""
 
-    def table(self, columns: tuple[AnyArray, ...], groups: Groups) -> LifeTable:
-        return self.basis.table(columns[0], columns[1], groups)
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        time, event, *others = columns
+        return self.read(self.basis.table(time, event, groups), *(sum_within(x, groups) for x in others))
+
+    def for_host(self, trial: Trial, groups: Groups) -> tuple[AnyArray, ...] | None:
+        if groups.depth <= _DEEPEST_NETWORK and trial.n_subjects < LARGE_TRIAL and not self.ipcw:
+            return None
+        time, event, *others = columns = self.columns(trial)
+        return columns if self.ipcw else (sort_keys(time.astype(float), event, self.basis.causes), *others)
+
+    def on_host(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        """NumPy sorts faster than any compiled code, and compiled code then reads the table faster than NumPy."""
+        if self.ipcw:
+            return self.evaluate(columns, groups)
+        keys, totals = sort_within(columns[0], groups), [sum_within(x, groups) for x in columns[1:]]
+        with jax.enable_x64(keys.dtype == np.uint64), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            return np.asarray(_read_sorted(self, groups, keys.T, totals))
+
+
+@functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+def _read_sorted(summary: TableSummary, groups: Groups, keys: AnyArray, totals: list[AnyArray]) -> AnyArray:
+    table = LifeTable.of_keys(materialised(keys.T), groups, summary.basis.causes, summary.basis.entries)
+    return summary.read(table, *totals)
 
 
 @lanes_last
@@ -89,8 +116,7 @@ class KaplanMeier(TableSummary):
     def __init__(self, times: Any, *, ipcw: Any = None):
         self.times, self.ipcw = time_points(times, "times"), covariate_names(ipcw, "ipcw")
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        table = self.table(columns, groups)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
         return table.xp.exp(table.log_survival_at(self.times, table.departed(self.times)))
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
@@ -122,8 +148,7 @@ class CumulativeIncidence(TableSummary):
         is_unknown = (replicate["event"] != 0) & ((event < 1) | (event > self.basis.causes))
         return {f"an event has a cause other than 1 to {self.basis.causes}": is_unknown}
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        table = self.table(columns, groups)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
         return table.incidence_at(self.times, table.departed(self.times))
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
@@ -141,21 +166,26 @@ class EventQuantiles(TableSummary):
     def __init__(self, probabilities: Any = 0.5):
         self.probabilities = probability_points(probabilities)
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        return self.table(columns, groups).quantiles(self.probabilities)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
+        return table.quantiles(self.probabilities)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("probability", tuple(self.probabilities.tolist())),)
 
 
 class _Counts(OutcomeSummary):
+    def for_host(self, trial: Trial, groups: Groups) -> None:
+        return None
+
+    def within(self, trial: Trial, groups: Groups) -> AnyArray:
+        return self.evaluate(self.columns(trial), groups)
+
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
+        """The times `[event, subject]` of events, and inf for none."""
         time, event = super().columns(trial)
-        return (
-            (self.guarded(trial[ONSETS]), trial[ONSETS] < np.inf)
-            if ONSETS in trial
-            else (time[:, None], event[:, None])
-        )
+        if ONSETS in trial:
+            return (self.guarded(trial[ONSETS]).swapaxes(0, 1),)
+        return (namespace(time, event).where(event, time, np.inf)[None],)
 
 
 class CumulativeCounts(_Counts):
@@ -197,8 +227,8 @@ class HazardRates(TableSummary):
     def __init__(self, edges: Any):
         self.edges = time_points(interval_edges(edges), "edges", finite=True)
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        return self.table(columns, groups).rates(self.edges)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
+        return table.rates(self.edges)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (Axis("time", tuple(((self.edges[:-1] + self.edges[1:]) / 2).tolist())),)
@@ -215,6 +245,9 @@ class MeanAtRisk(OutcomeSummary):
 
     def __init__(self, column: str, times: Any):
         self.column, self.times = column, time_points(times, "times", finite=True)
+
+    def for_host(self, trial: Trial, groups: Groups) -> tuple[AnyArray, ...] | None:
+        return self.columns(trial) if trial.n_subjects >= LARGE_TRIAL else None
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
         time, _ = super().columns(trial)
@@ -249,15 +282,20 @@ def interval_axis(edges: np.ndarray) -> Axis:
 
 
 def _events_by(columns: tuple[AnyArray, ...], groups: Groups, times: AnyArray) -> AnyArray:
-    time, event = columns
+    onsets, xp = columns[0], namespace(columns, groups, times)
+    limits, n = xp.minimum(just_after(times), np.finfo(np.float32).max), onsets.shape[1]
 
     def count_to(limit: AnyArray) -> AnyArray:
-        return sum_within((event & (time <= limit)).sum(axis=1, dtype=np.int32), groups)
+        return sum_within((onsets <= limit).sum(axis=0, dtype=np.int32), groups)
 
-    # One time after another, so that memory does not grow with their number.
-    limits = just_after(times)
-    if is_traced(columns, groups, times):  # A GPU fuses the unrolled counts into one pass.
-        counts = lax.scan(lambda _, x: (None, count_to(x)), None, limits, unroll=1 if platform() == "cpu" else 8)[1]
-    else:
-        counts = np.stack([count_to(x) for x in limits])
-    return counts.swapaxes(0, 1)
+    if xp is np:
+        return np.stack([count_to(x) for x in limits], axis=1)
+    if platform() != "cpu" or len(onsets) > 1 or len(times) > _MOST_UNROLLED:
+        # One time after another, so that memory does not grow with their number. A GPU fuses the unrolled ones.
+        return lax.scan(lambda _, x: (None, count_to(x)), None, limits, unroll=1 if platform() == "cpu" else 8)[1].T
+    # Each subject adds one to a single bin, however many times and strata there are.
+    bins = groups.last_of(n) * (len(times) + 1) + sum((onsets[0] > limit).astype(np.int32) for limit in limits)
+    counts = jnp.zeros(len(groups.sizes) * (len(times) + 1), np.int32)
+    counts = counts.at[materialised(bins)].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+    counts = counts.reshape(len(groups.sizes), -1).cumsum(axis=1)[:, (limits[:, None] > limits).sum(axis=1)]
+    return counts.at[0].set(counts.sum(axis=0)) if len(groups.group) > n else counts

@@ -11,6 +11,7 @@ import numpy as np
 from jaxppc.core.arrays import AnyArray, is_traced, namespace, requiring_jax
 from jaxppc.core.groups import Groups
 from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.module import Module
 from jaxppc.core.precision import call_precisely
 from jaxppc.core.protocols import Axis, Summary, Unfinished
 from jaxppc.core.strata import By, Strata, stratify
@@ -36,9 +37,12 @@ class GroupedSummary(Divisible):
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         """`[group, ...]`, in NumPy or JAX. A last axis of the columns, for many replicates, stays as it is."""
 
-    @abc.abstractmethod
-    def prefers_host(self, n_subjects: int) -> bool:
-        """Whether a CPU runs `evaluate` faster in NumPy than compiled."""
+    def for_host(self, trial: Trial, groups: Groups) -> tuple[AnyArray, ...] | None:
+        """The columns for `on_host`, if a CPU is faster that way than with `evaluate` compiled."""
+        return self.columns(trial)
+
+    def on_host(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        return self.evaluate(columns, groups)
 
     def within(self, trial: Trial, groups: Groups) -> AnyArray:
         """`[group, ...]` for one trial."""
@@ -91,10 +95,10 @@ class InGroups(_Stratified):
         return self._shaped(self.summary.within(trial, self.groups))
 
     def begin(self, trial: Trial) -> AnyArray | Unfinished:
-        return Unfinished(self.summary.columns(trial)) if self.summary.prefers_host(trial.n_subjects) else self(trial)
+        return self(trial) if (columns := self.summary.for_host(trial, self.groups)) is None else Unfinished(columns)
 
     def finish(self, columns: tuple[AnyArray, ...]) -> AnyArray:
-        return self._shaped(self.summary.evaluate(columns, self.groups))
+        return self._shaped(self.summary.on_host(columns, self.groups))
 
     def sizes(self, observed: Trial) -> AnyArray:
         sizes = self.summary.sizes_within(observed, self.groups)
@@ -172,7 +176,7 @@ def call_on_jax(function: Callable[[Trial], Any], trial: Trial) -> tuple[AnyArra
     return value, [name for name in trial if name in reads or WHOLE_TRIAL in reads]
 
 
-class _Recorded(eqx.Module):
+class _Recorded(Module):
     function: Callable[[Trial], Any]
 
     def __call__(self, trial: Trial) -> tuple[AnyArray, frozenset[str]]:

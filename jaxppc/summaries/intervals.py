@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, is_traced, namespace
 from jaxppc.core.groups import Groups
+from jaxppc.core.module import replaced
 from jaxppc.core.ordering import take_rows
 from jaxppc.core.outcome import VISITS, around_visit, just_after
 from jaxppc.core.protocols import Axis
-from jaxppc.core.refinement import replaced
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.turnbull import most_likely
@@ -48,9 +48,6 @@ class Turnbull(OutcomeSummary):
         )
         stop = xp.maximum(last, 1)
         return (xp.where(event, xp.minimum(before, stop - 1) * len(self.grid) + stop, last * len(self.grid)),)
-
-    def prefers_host(self, n_subjects: int) -> bool:
-        return True
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         assert self.grid is not None

@@ -30,9 +30,6 @@ class ValueSummary(GroupedSummary):
     def failures(self, replicate: Trial) -> Failures:
         return unexplained_gaps(self.values, replicate)
 
-    def prefers_host(self, n_subjects: int) -> bool:
-        return True
-
     def own_axes(self, observed: Trial) -> tuple[Axis, ...]:
         """The axes before that of the visits."""
         return ()

@@ -12,20 +12,19 @@ from jaxppc.core.outcome import ONSETS
 from jaxppc.core.protocols import Axis
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count, time_points
-from jaxppc.estimators.repeated import Since, kth_outcome, mean_counts
+from jaxppc.estimators.repeated import Since, kth_outcome, mean_counts, record_keys
 from jaxppc.estimators.table import LifeTable
-from jaxppc.summaries.events import OutcomeSummary, time_axis
+from jaxppc.summaries.events import OutcomeSummary, TableSummary, time_axis
 from jaxppc.summaries.rates import MAX_CATEGORIES
 
 
-class _OfOnsets(OutcomeSummary):
-    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        if ONSETS not in trial:
-            raise ValueError(f"{type(self).__name__} needs a trial from repeated_events, and the step RepeatedEvents.")
-        return self.guarded(trial[ONSETS]), super().columns(trial)[0]
+def _onsets(summary: OutcomeSummary, trial: Trial) -> tuple[AnyArray, AnyArray]:
+    if ONSETS not in trial:
+        raise ValueError(f"{type(summary).__name__} needs a trial from repeated_events, and the step RepeatedEvents.")
+    return summary.guarded(trial[ONSETS]), OutcomeSummary.columns(summary, trial)[0]
 
 
-class MeanCumulativeCount(_OfOnsets):
+class MeanCumulativeCount(OutcomeSummary):
     """The mean number of events per subject by each time, shaped `[time]`. NaN past the last follow-up."""
 
     times: AnyArray
@@ -33,17 +32,17 @@ class MeanCumulativeCount(_OfOnsets):
     def __init__(self, times: Any):
         self.times = time_points(times, "times")
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        return mean_counts(columns[0], columns[1], groups, self.times)
+    def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
+        return (record_keys(*_onsets(self, trial)),)
 
-    def prefers_host(self, n_subjects: int) -> bool:
-        return True
+    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
+        return mean_counts(columns[0], groups, self.times)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return (time_axis(self.times),)
 
 
-class TimeToEvent(_OfOnsets):
+class TimeToEvent(TableSummary):
     """The Kaplan-Meier estimate of not yet having had the k-th event, shaped `[event, time]`.
 
     Args:
@@ -62,20 +61,22 @@ class TimeToEvent(_OfOnsets):
         self.times, self.since = time_points(times, "times"), since
         self.events = tuple(count(k, "Each of events") for k in np.ravel(events).tolist() or [None])
 
+    def bind(self, observed: Trial, groups: Groups) -> "TimeToEvent":
+        return self
+
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        onsets, end = super().columns(trial)
+        onsets, end = _onsets(self, trial)
         outcomes = zip(*(kth_outcome(onsets, end, k, self.since) for k in self.events), strict=True)
         return tuple(namespace(onsets, end).stack(parts, axis=1) for parts in outcomes)
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        table = LifeTable.of(columns[0], columns[1], groups)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
         return table.xp.exp(table.log_survival_at(self.times, table.departed(self.times))).swapaxes(1, 2)
 
     def axes(self, observed: Trial) -> tuple[Axis, ...]:
         return Axis("event", self.events), time_axis(self.times)
 
 
-class CountShares(_OfOnsets):
+class CountShares(OutcomeSummary):
     """The share of subjects with 0, 1, ... events while followed, shaped `[count]`. The last is `most` or more."""
 
     most: int = eqx.field(static=True)
@@ -86,7 +87,7 @@ class CountShares(_OfOnsets):
         self.most = most
 
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
-        return ((super().columns(trial)[0][:, : self.most] < np.inf).sum(axis=1, dtype=np.int32),)
+        return ((_onsets(self, trial)[0][:, : self.most] < np.inf).sum(axis=1, dtype=np.int32),)
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
         subjects = namespace(columns, groups).stack(

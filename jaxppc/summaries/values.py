@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, per_subject
 from jaxppc.core.labels import refuse_label_comparison
+from jaxppc.core.module import Module
 from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows
@@ -17,7 +18,7 @@ from jaxppc.summaries.grouping import call_on_jax
 Values: TypeAlias = str | Callable[[Trial], AnyArray]
 
 
-class Change(eqx.Module):
+class Change(Module):
     """Each subject's value minus their baseline: the first visit, or the column named `baseline`."""
 
     column: str = eqx.field(static=True)

@@ -53,7 +53,7 @@ def test_predictions_are_the_mean_of_the_replicates_and_have_gradients(kind):
     value, slopes = jax.jit(jax.value_and_grad(loss))(model)
     high, low = (jax.jit(loss)(jax.tree.map(lambda x, side=side: x * (1 + side * 0.01), model)) for side in (1, -1))
     along = sum(x * slope for x, slope in zip(*map(jax.tree.leaves, (model, slopes)), strict=True))
-    assert along == pytest.approx((high - low) / 0.02, rel=0.02, abs=0.02 * value)
+    assert_allclose(along, (high - low) / 0.02, rtol=0.02, atol=0.02 * value)
     assert "Findings" in str(result)
     assert ppc.plot(result).axes and ppc.plot(result, "discrepancy").axes
     plt.close("all")

@@ -6,10 +6,9 @@ import numpy as np
 
 from jaxppc.calibration.ratio import hazard_at_risk
 from jaxppc.core.arrays import AnyArray
-from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import open_at_zero
 from jaxppc.core.trial import Trial
+from jaxppc.estimators.table import LifeTable
 from jaxppc.summaries.events import TableSummary
 
 
@@ -39,8 +38,7 @@ class EventProfile(TableSummary):
         time, event = super().columns(trial)
         return time, event, time * np.nan if self.hazard is None else hazard_at_risk(self.hazard, trial, self.visits)
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        table = self.table(columns, groups)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
         xp, curve = table.xp, len(self.horizons) + len(self.times)
         never = xp.full_like(self.times[:1], np.inf)
         points = xp.concatenate([self.horizons, self.times, open_at_zero(self.edges), never])
@@ -48,7 +46,7 @@ class EventProfile(TableSummary):
         log_survival = table.log_survival_at(points[:curve], departed[:, :curve])
         at_horizons, at_times = xp.split(log_survival, [len(self.horizons)], axis=1)
         events = table.read(table.accumulate(np.int32(1)), departed[:, curve:]).astype(float)
-        median, expected = table.quantiles(xp.full(1, 0.5)), sum_within(columns[2], groups)[:, None]
+        median, expected = table.quantiles(xp.full(1, 0.5)), totals[0][:, None]
         return xp.concatenate(
             [0 - xp.expm1(at_horizons), xp.exp(at_times), events, median, expected, table.rates(self.rate_edges)],
             axis=1,
@@ -68,8 +66,7 @@ class CauseProfile(TableSummary):
     def count_causes(self, observed: Trial) -> int:
         return len(observed.design.causes)
 
-    def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:
-        table = self.table(columns, groups)
+    def read(self, table: LifeTable, *totals: AnyArray) -> AnyArray:
         xp, curve = table.xp, len(self.times)
         departed = table.departed(xp.concatenate([self.times, open_at_zero(self.edges)]))
         counts = (table.accumulate((table.cause == k + 1).astype(np.int32)) for k in range(table.causes))

@@ -10,8 +10,8 @@ import numpy as np
 from jaxppc.checks.events.design import EventDesign, last_time
 from jaxppc.checks.events.kinds import Single
 from jaxppc.core.arrays import AnyArray
+from jaxppc.core.module import Module, replaced
 from jaxppc.core.protocols import Step
-from jaxppc.core.refinement import replaced
 from jaxppc.hazards.base import Hazard, Subject, Times
 from jaxppc.hazards.evaluation import settled
 from jaxppc.hazards.population import Mixture, OverParameters, for_target, split_target
@@ -45,7 +45,7 @@ def _latest(design: EventDesign) -> float:
     return min([np.inf, *(law.latest(design.trial) for law in design.censoring)])
 
 
-class _EventsOf(eqx.Module):
+class _EventsOf(Module):
     build: Callable[[Any], Hazard]
     visits: AnyArray | None
     kind: Single = eqx.field(static=True)

@@ -86,7 +86,10 @@ def vpc_events(
                 "Simulate each subject given no event by their entry.",
             )
         replicates = trial.with_columns(outcome)
-        values = {name: np.moveaxis(x.finish(x.summary.columns(replicates)), -1, 0) for name, x in chosen.items()}
+        values = {
+            name: np.moveaxis(x.summary.evaluate(x.summary.columns(replicates), design.groups), -1, 0)
+            for name, x in chosen.items()
+        }
         return values, np.sum(~outcome["event"] & (outcome["time"] < just_before(last)), axis=0)
 
     column = replicate_column(tables[1], observed.rows, replicate)
