@@ -17,6 +17,8 @@ lint: $(VENV)/.tools
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.tools
+	$(BIN)/python benchmarks/suite.py
+	$(BIN)/python benchmarks/first_call.py
 	$(BIN)/python benchmarks/km.py
 	$(BIN)/python benchmarks/visits.py
 	$(BIN)/python benchmarks/histories.py

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.stats import rankdata
 
 import jaxppc as ppc
 from jaxppc.core.threads import available_cores
@@ -20,7 +19,7 @@ from jaxppc.core.threads import available_cores
 
 class Race(NamedTuple):
     columns: dict[str, str]
-    result: ppc.Comparison
+    result: "ppc.Comparison"
     warm: float
     plain_comparison: float
 
@@ -96,6 +95,8 @@ def require_same_mean(ours: ppc.Comparison, other: ppc.Comparison) -> None:
 
 def plain_compare(observed: np.ndarray, replicates: np.ndarray, level: float = 0.95) -> dict[str, np.ndarray]:
     """Pointwise statistics and the extreme-rank-length band, with NumPy and SciPy."""
+    from scipy.stats import rankdata  # Its import must not count towards a cold time.
+
     rows = np.concatenate([observed[None], replicates]).reshape(len(replicates) + 1, -1)
     observed, replicates = rows[0], rows[1:]
     undefined = np.isnan(rows)

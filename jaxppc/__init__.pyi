@@ -89,11 +89,11 @@ from .simulation.variation import RandomEffects as RandomEffects
 from .simulation.variation import ResidualError as ResidualError
 from .summaries.contrasts import Difference as Difference
 from .summaries.contrasts import Ratio as Ratio
-from .summaries.events import CumulativeCounts as CumulativeCounts
+from .summaries.counts import CumulativeCounts as CumulativeCounts
+from .summaries.counts import IntervalCounts as IntervalCounts
 from .summaries.events import CumulativeIncidence as CumulativeIncidence
 from .summaries.events import EventQuantiles as EventQuantiles
 from .summaries.events import HazardRates as HazardRates
-from .summaries.events import IntervalCounts as IntervalCounts
 from .summaries.events import KaplanMeier as KaplanMeier
 from .summaries.events import MeanAtRisk as MeanAtRisk
 from .summaries.grouping import by as by

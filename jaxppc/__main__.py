@@ -1,3 +1,3 @@
-from jaxppc.cli.app import app
+from jaxppc.cli.app import run
 
-app(prog_name="jaxppc")
+run()

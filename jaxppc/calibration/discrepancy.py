@@ -11,15 +11,15 @@ from jaxppc.core.arrays import AnyArray, align, as_floats, is_traced, namespace,
 from jaxppc.core.causes import with_causes
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import require_single, with_outcome
 from jaxppc.core.strata import By, stratify
+from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.basis import Basis
 from jaxppc.hazards.base import Hazard
-from jaxppc.hazards.population import causes_of, for_target
 from jaxppc.hazards.predictions import Hazards, risk
+from jaxppc.hazards.targets import causes_of, for_target
 
 _ENTRY_NODES = 100
 _BLOCK_VALUES = 2**21

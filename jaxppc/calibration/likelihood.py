@@ -17,7 +17,7 @@ from jaxppc.core.validation import require_rows
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate, settled
 from jaxppc.hazards.numerics import risk_from
-from jaxppc.hazards.population import for_target
+from jaxppc.hazards.targets import for_target
 
 
 def log_likelihood(
@@ -46,7 +46,9 @@ def prepared(hazard: Hazard, trial: Trial, time: str, event: str, visits: Any) -
     times, is_censored = trial["time"], ~trial["event"]
     remedy = "No hazard can produce one. Give it a small positive time, such as half a day."
     require_rows((times > 0) | is_censored, times, f"Column {time!r}", "has an event at time 0", remedy)
-    if (visits := visits_of(trial, visits)) is not None:
+    if (visits := visits_of(trial, visits)) is not None and visits.ndim > 1:
+        visits = None  # Each subject's own stay with the trial.
+    if visits is not None:
         on_visit = around_visit(times, visits)[:, 1] >= just_before(times)
         remedy = "Record each event at its scheduled visit, and list every visit."
         require_rows(on_visit | is_censored, times, f"Column {time!r}", "has an event between visits", remedy)
@@ -57,7 +59,7 @@ def prepared(hazard: Hazard, trial: Trial, time: str, event: str, visits: Any) -
 def contributions(hazard: Hazard, trial: Trial, visits: AnyArray | None) -> tuple[Array, Array]:
     """`[subject]`, the log-likelihood, and H at the subject's own time."""
     time, event = jnp.asarray(trial["time"], float), trial["event"] != 0
-    if visits is None:
+    if (visits := visits_of(trial, visits)) is None:
         cumulative, rate = _with_rate(hazard, trial, time)
         return jnp.log(jnp.where(event, rate, 1)) - cumulative, cumulative
     before, last = evaluate(hazard, trial, around_visit(time, visits)).T

@@ -10,16 +10,16 @@ from jaxppc.calibration.discrepancy import centred_ranks
 from jaxppc.core.arrays import AnyArray, as_floats, divide, is_traced, namespace, safe_sqrt, to_jax
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import around_visit, require_single, visits_of, with_outcome
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
+from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.estimators.estimate import Estimate
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate
 from jaxppc.hazards.numerics import exp_remainder
-from jaxppc.hazards.population import for_target
+from jaxppc.hazards.targets import for_target
 
 
 class EventRatio(Estimate):
@@ -48,7 +48,7 @@ def observed_over_expected(
     visits: Any = None,
     effects: Any = None,
 ) -> EventRatio:
-    """Events against the cumulative hazard that was at risk, in each stratum, and their trend across strata."""
+    """Events against the cumulative hazard that was at risk, as `[stratum]`, and their trend across strata."""
     trial = as_trial(data)
     hazard = for_target(require_hazard(hazard), effects)
     require_single(trial, "observed_over_expected", "interval")

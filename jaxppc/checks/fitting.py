@@ -14,12 +14,13 @@ from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show, show_range
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.module import Module
+from jaxppc.core.outcome import visits_of
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.readable import Readable
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.base import Hazard, require_hazard
-from jaxppc.hazards.population import for_target, held_by_default, split_target
+from jaxppc.hazards.targets import for_target, held_by_default, split_target
 from jaxppc.simulation.uncertainty import ParameterUncertainty
 
 
@@ -33,6 +34,7 @@ class Fit(Readable):
     entry: str | None
     outcome: np.ndarray  # [2, subject], in order of time, to recognise the data by.
     covariates: dict[str, float]  # The sum of each, likewise.
+    is_exact: bool  # Whether the times of events were taken to be.
 
     @property
     def hazard(self) -> Hazard:
@@ -85,8 +87,7 @@ class Fit(Readable):
         return [f"The log-likelihood is {self.log_likelihood:.3f}, and AIC {self.aic:.2f}."]
 
     def cautions(self) -> list[str]:
-        is_exact = self.maximum.likelihood.visits is None
-        return self.parameters.cautions() + coarse_times(self.outcome[0], self.outcome[1] == 1) * is_exact
+        return self.parameters.cautions() + coarse_times(self.outcome[0], self.outcome[1] == 1) * self.is_exact
 
     def tables(self) -> dict[str, pd.DataFrame]:
         text = self.to_frame().reset_index().map(show)
@@ -155,6 +156,7 @@ def fit(
         trial.design.entry,
         _sorted_outcome(trial),
         _covariate_sums(new_views(target), trial),
+        visits_of(trial, visits) is None,
     )
 
 
@@ -172,11 +174,7 @@ class Arguments(NamedTuple):
     def of(hazard: Any, *stated: Any) -> "Arguments":
         defaults: tuple = ("time", "event", None, None, None)
         if isinstance(fit := hazard, Fit):
-            visits: Any = fit.maximum.likelihood.visits  # Each subject's own come with the data.
-            hazard, defaults = (
-                fit.hazard,
-                (fit.time, fit.event, fit.entry, fit.effects, visits if np.ndim(visits) < 2 else None),
-            )
+            hazard, defaults = fit.hazard, (fit.time, fit.event, fit.entry, fit.effects, fit.maximum.likelihood.visits)
         return Arguments(hazard, *(default if x is None else x for x, default in zip(stated, defaults, strict=True)))
 
 

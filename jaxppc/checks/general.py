@@ -29,7 +29,7 @@ from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.hosts import Hosts
 from jaxppc.engine.progress import progress_bar
 from jaxppc.engine.traced import run_traced
-from jaxppc.hazards.population import causes_of
+from jaxppc.hazards.targets import causes_of
 from jaxppc.simulation.chain import Chain, chain
 from jaxppc.simulation.events import Events
 from jaxppc.simulation.missing import MissingRule, under_rule
@@ -50,8 +50,12 @@ def simulate(
     """Each summary of each replicated trial, as floats shaped `[replicate, ...]`. The arguments are those of `check`.
 
     A failed replicate raises, or under `jit`, `vmap` or `grad` has NaN summaries.
+
+    >>> import jaxppc as ppc
+    >>> simulate(ppc.Events(ppc.Exponential(0.1)), {"id": range(9)}, {"km": ppc.KaplanMeier([5, 10])}, 20)["km"].shape
+    (20, 2)
     """
-    trial = _as_seen_by(model, data, missing)
+    trial = as_seen_by(model, data, missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=False)
     words, indices = key_words(key), range(_how_many(replicates, None, experiment.model))
     if is_traced(experiment, words, jnp.zeros(())):  # Inside a caller's jit, even a constant is traced.
@@ -106,8 +110,13 @@ def check(
         checkpoint: a file in which the run keeps its state, and from which the same call resumes it.
         devices: the local devices to use. By default all, on every host of `jax.distributed`.
         chunk_size: how many replicates are computed together. It affects speed and memory only.
+
+    >>> import jaxppc as ppc
+    >>> model = ppc.RandomEffects({"y": 1.0})
+    >>> print(check(model, {"y": [2.5, 1.5, 2.0, 3.0]}, {"mean": ppc.Mean("y")})["mean"].outside)
+    True
     """
-    trial = _as_seen_by(model, data, missing)
+    trial = as_seen_by(model, data, missing)
     experiment = Experiment.of(chain(model).prepare(trial), trial, summaries, is_check=True)
     execution = Execution(
         key, _how_many(replicates, precision, experiment.model), precision, checkpoint, devices, chunk_size
@@ -125,7 +134,7 @@ def check(
     )
 
 
-def _as_seen_by(model: Any, data: Any, missing: MissingRule) -> Trial:
+def as_seen_by(model: Any, data: Any, missing: MissingRule) -> Trial:
     """The trial under its rule for missing values, and with any causes coded as the model codes them."""
     trial = under_rule(as_trial(data), missing)
     for step in chain(model).steps if is_traced(model) else chain(model).parts():

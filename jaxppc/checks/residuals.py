@@ -19,7 +19,7 @@ from jaxppc.core.readable import Readable
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate
-from jaxppc.hazards.population import for_target
+from jaxppc.hazards.targets import for_target
 
 _LARGEST = 10
 
@@ -89,7 +89,7 @@ def residuals(
     effects: Any = None,
     visits: Any = None,
 ) -> Residuals:
-    """Cox-Snell, martingale and deviance residuals. The arguments are those of `check_events`."""
+    """Cox-Snell, martingale and deviance residuals, each `[subject]`. The arguments are those of `check_events`."""
     model, time, event, entry, effects, visits = Arguments.of(hazard, time, event, entry, effects, visits)
     target, trial = for_target(require_hazard(model), effects), as_trial(data, entry=entry)
     require_single(trial, "residuals", "interval")

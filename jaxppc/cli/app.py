@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import platformdirs
 import typer
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +25,13 @@ _PAIR = " Write OBS,SIM if the tables name it differently."
 
 def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
+
+
+def run() -> None:
+    """The program. Compiled code is kept on disk, so a check of the same shape starts faster the next time."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxppc", appauthor=False))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    app(prog_name="jaxppc")
 
 
 @app.callback()

@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxppc.core.arrays import AnyArray, divide, namespace, safe_sqrt
-from jaxppc.core.ordering import search
 from jaxppc.core.quantile import quantile
+from jaxppc.core.search import search
 
 
 class Pool(NamedTuple):

@@ -28,7 +28,7 @@ def with_history(
     interpolation: Literal["step", "linear"] = "step",
     extend: Literal["last", "zero"] | None = None,
 ) -> Trial:
-    """The trial, with each subject's history of a covariate. It is zero before the first record.
+    """The trial, with each subject's history `[subject, record]` of a covariate. It is zero before the first record.
 
     Args:
         data: one row per subject.
@@ -125,7 +125,7 @@ def history_of(trial: Any, column: str) -> History:
 
 
 def history_at(subject: Any, column: str, times: AnyArray) -> Array:
-    """One subject's history at these times. NaN past its end, if it has no rule for that."""
+    """One subject's history, shaped like `times`. NaN past its end, if it has no rule for that."""
     history = history_of(subject, column)
     knots, values, times = (jnp.asarray(x, float) for x in (subject[f"{column}_time"], subject[column], times))
     method = "compare_all" if len(knots) <= 16 else "scan_unrolled"

@@ -54,7 +54,7 @@ class Strata(Module):
 
 @dataclass(frozen=True)
 class ExposureCuts:
-    """Strata between stated cut points. A value on a cut point falls in the stratum below it.
+    """Strata of a column `[subject]`, between cut points. A value on a cut point falls in the stratum below it.
 
     Subjects at `placebo` get a stratum of their own. `placebo=None` turns that off.
     """
@@ -73,7 +73,7 @@ class ExposureCuts:
 
 @dataclass(frozen=True)
 class ExposureQuantiles:
-    """`groups` strata of about equal size. Tied values stay together, which can leave fewer strata.
+    """`groups` strata of a column `[subject]`, of about equal size. Ties stay together, which can leave fewer.
 
     Subjects at `placebo` get a further stratum of their own and take no part in the quantiles.
     `placebo=None` turns that off.

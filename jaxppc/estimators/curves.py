@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxppc.core.arrays import AnyArray, as_floats, namespace, to_jax
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.ordering import lanes_last
+from jaxppc.core.lanes import lanes_last
 from jaxppc.core.outcome import as_outcome, require_entry_first
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.estimate import Estimate

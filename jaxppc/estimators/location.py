@@ -57,7 +57,7 @@ def event_quantiles(
 
 
 def restricted_mean(time: Any, event: Any, horizons: Any, entry: Any = None) -> RestrictedMeanEstimate:
-    """The area under the Kaplan-Meier curve up to each horizon: NaN where the curve is undefined."""
+    """The area under the Kaplan-Meier curve up to each horizon, as `[horizon]`. NaN where that is undefined."""
     horizons = time_points(horizons, "horizons", finite=True)
     table = life_table(time, event, entry, horizons)
     xp, limit = table.xp, horizons[:, None]

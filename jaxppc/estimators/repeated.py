@@ -7,8 +7,10 @@ from jaxtyping import Array, Float, Int
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, namespace, safe_sqrt, to_jax
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import count_below, running_sum, sort_records
+from jaxppc.core.ordering import sort_records
 from jaxppc.core.outcome import as_outcome, just_after, just_before
+from jaxppc.core.search import count_below
+from jaxppc.core.sums import running_sum
 from jaxppc.core.validation import require_rows, time_points
 from jaxppc.estimators.estimate import Estimate
 from jaxppc.estimators.table import LifeTable, sort_keys

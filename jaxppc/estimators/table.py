@@ -10,16 +10,11 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, divide, namespace
 from jaxppc.core.groups import LOG_ZERO, Groups, log_kept
-from jaxppc.core.ordering import (
-    count_below,
-    order_within,
-    rank_within,
-    running_sum,
-    sort_within,
-    take_per_lane,
-    take_rows,
-)
+from jaxppc.core.lanes import take_per_lane, take_rows
+from jaxppc.core.ordering import order_within, sort_within
 from jaxppc.core.outcome import TIE_TOLERANCE, just_after, just_before, open_at_zero
+from jaxppc.core.search import count_below, rank_within
+from jaxppc.core.sums import running_sum
 
 CERTAIN = 40.0
 """A cumulative hazard that nobody survives, yet after which others can still be added."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align
 from jaxppc.core.groups import LOG_ZERO, Groups
-from jaxppc.core.ordering import order_within, running_sum, take_per_lane, take_rows
+from jaxppc.core.lanes import take_per_lane, take_rows
+from jaxppc.core.ordering import order_within
+from jaxppc.core.sums import running_sum
 from jaxppc.estimators.table import CERTAIN, LifeTable, sort_keys
 
 

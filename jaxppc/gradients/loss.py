@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
@@ -14,9 +13,8 @@ from jaxppc.core.arrays import AnyArray, exact_products, is_traced, to_jax
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import new_views
 from jaxppc.core.readable import listed
-from jaxppc.engine.failure import ReplicateError
 from jaxppc.gradients.routes import Derivatives, require_finite
-from jaxppc.hazards.population import held_by_default
+from jaxppc.hazards.targets import held_by_default
 
 _RIDGE = 1e-3  # Added to the correlations, so that cells which repeat each other do not magnify noise.
 
@@ -115,10 +113,3 @@ class Misfit(abc.ABC):
     @abc.abstractmethod
     def differentiator(self, parameters: Parameters) -> Callable[[Parameters], tuple[np.ndarray, Derivatives]]:
         """A function from these parameters, at any values, to the expected cells and their derivatives."""
-
-
-def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The result, or `None` if a search has strayed to parameters for which the model fails."""
-    with contextlib.suppress(ReplicateError, eqx.EquinoxRuntimeError), np.errstate(all="ignore"):
-        return function(*arguments)
-    return None

@@ -16,16 +16,16 @@ from jaxppc.checks.source import EventSource, ModelSource
 from jaxppc.core.arrays import AnyArray, align, namespace
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
-from jaxppc.gradients.loss import Misfit, attempt
+from jaxppc.gradients.loss import Misfit
 from jaxppc.gradients.routes import Derivatives, Routes
-from jaxppc.gradients.simulated import Simulation
-from jaxppc.hazards.population import for_target, split_target
+from jaxppc.gradients.simulated import Simulation, attempt
+from jaxppc.hazards.targets import for_target, split_target
 
 REPLICATES = 200
 
 
 def misfit(result: CheckResult, summaries: Any = None, *, replicates: int = REPLICATES) -> Misfit:
-    """The discrepancies of a check, and a scalar loss, as differentiable functions of the model.
+    """The discrepancies `[cell]` of a check, and a scalar loss, as differentiable functions of the model.
 
     Args:
         summaries: their names. For `check_events`, those whose expected values are exact: "risk" or "mean_count"

@@ -17,9 +17,10 @@ from jaxppc.comparison.result import show
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.readable import Readable, listed
 from jaxppc.core.validation import count
-from jaxppc.gradients.loss import Misfit, attempt
+from jaxppc.gradients.loss import Misfit
 from jaxppc.gradients.misfit import REPLICATES, misfit
-from jaxppc.hazards.population import split_target
+from jaxppc.gradients.simulated import attempt
+from jaxppc.hazards.targets import split_target
 
 _CHECK_EVERY = 10  # An optax step costs one gradient, and a test of convergence one for each cell.
 
@@ -92,6 +93,12 @@ def recalibrate(
             By default, Gauss-Newton steps, which also serve summaries that jump.
         steps: the most that are taken.
         throw: whether to raise if it does not converge. If `False`, read `converged` and `history`.
+
+    >>> import jaxppc as ppc
+    >>> trial = {"time": [5] * 20 + [10] * 20, "event": [1] * 20 + [0] * 20}
+    >>> result = ppc.check_events(ppc.Exponential(0.05), trial, horizons=[10])
+    >>> print(recalibrate(result).model.rate.round(3))
+    0.069
     """
     loss, steps = misfit(result, summaries, replicates=replicates), count(steps, "steps")
     with loss.precisely():

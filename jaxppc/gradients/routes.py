@@ -1,6 +1,5 @@
 """The derivative of an expected summary, by the best route that is unbiased for it."""
 
-import contextlib
 import functools
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +17,8 @@ from jaxppc.core.trial import Trial
 from jaxppc.core.validation import number
 from jaxppc.engine.hoisting import primitives
 from jaxppc.engine.jumps import dependences
-from jaxppc.gradients.simulated import Simulation
+from jaxppc.gradients.simulated import Simulation, attempt
+from jaxppc.hazards.competing import Competing
 from jaxppc.simulation.chain import Chain
 from jaxppc.simulation.events import Events
 
@@ -48,6 +48,8 @@ class Routes:
         leaves = [leaf for leaf, positions in parameters.places for _ in positions]
         jumps, sizes, has_forward_mode = _examine(simulation, parameters)
         has_score = np.isin(leaves, _event_leaves(parameters.model))
+        if simulation.source.trial.entry is not None:  # The hazard then also selects the effects.
+            has_score &= not any(step.role == "effects" for step in parameters.model.steps)
         smooth = [name for name in summaries if not jumps[name]]
         for name in (name for name in summaries if jumps[name] and method == "pathwise"):
             raise ValueError(
@@ -56,8 +58,8 @@ class Routes:
             )
         if method == "score" and not has_score.all():
             raise ValueError(
-                f"The likelihood is not known for {names[has_score.argmin()]!r}: only for the hazard of an Events step "
-                "that nothing but censoring follows. Use method='auto' or 'differences'."
+                f"The likelihood is not known for {names[has_score.argmin()]!r}: only for the single hazard of an "
+                "Events step that nothing but censoring follows. Use method='auto' or 'differences'."
             )
         cells = sum(sizes[name] for name in smooth)
         # Reverse mode costs a pass for each cell, and differences two cheap ones for each parameter.
@@ -74,7 +76,8 @@ class Routes:
     def at(self, parameters: Parameters) -> tuple[np.ndarray, Derivatives]:
         """Each cell's mean, and its derivatives."""
         simulation, smooth, size = self.simulation, self.is_pathwise, len(parameters.names)
-        paths = self._paths(parameters)
+        # A model that really fails does so again below, with a reason.
+        paths = attempt(lambda: np.asarray(self._pathwise(parameters.values), float)) if smooth.any() else None
         scored = {_SCORE: _Score.of(parameters)} if self.has_score.any() else {}
         draws: np.ndarray = np.asarray(simulation.draws(parameters.model, simulation.source.summaries | scored), float)
         draws, scores = np.split(draws, [len(smooth)], axis=1)
@@ -103,11 +106,6 @@ class Routes:
             result.values[:, k], result.se[:, k] = _mean_and_error(np.where(is_defined, terms, np.nan))
             result.methods[:, k] = methods
         return mean, result
-
-    def _paths(self, parameters: Parameters) -> np.ndarray | None:
-        with contextlib.suppress(eqx.EquinoxRuntimeError):  # A model that really fails does so again, with a reason.
-            return np.asarray(self._pathwise(parameters.values), float) if self.is_pathwise.any() else None
-        return None
 
     @np.errstate(invalid="ignore")
     def _differences(self, parameters: Parameters, k: int, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -160,9 +158,9 @@ class _EventLikelihood(Likelihood):
 
 
 def _events(model: Chain) -> Any:
-    """The step that draws the events, if only censoring alters them afterwards."""
+    """The step that draws one event for each subject, if only censoring alters it afterwards."""
     last = next((step for step in reversed(model.steps) if step.role not in ("censoring", "dropout")), None)
-    return last if isinstance(last, Events) else None
+    return last if type(last) is Events and not isinstance(last.hazard, Competing) else None
 
 
 def _event_leaves(model: Chain) -> list[int]:

@@ -12,8 +12,9 @@ from jaxppc.comparison.result import show
 from jaxppc.core.arrays import divide
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.readable import Readable, listed
-from jaxppc.gradients.loss import Misfit, attempt
+from jaxppc.gradients.loss import Misfit
 from jaxppc.gradients.misfit import REPLICATES, misfit
+from jaxppc.gradients.simulated import attempt
 
 _SEARCH_STEPS = 24
 _REACH = np.log(1e4)  # Further off, a model may take for ever to solve.
@@ -102,6 +103,14 @@ def sensitivity(
     """Rank a model's parameters by how much of a check's misfit each can remove.
 
     `summaries` and `replicates` are as in `misfit`; `free` and `positive` as in `fit`.
+
+    Its tables are `[parameter, cell]`.
+
+    >>> import jaxppc as ppc
+    >>> trial = {"time": [5] * 20 + [10] * 20, "event": [1] * 20 + [0] * 20}
+    >>> result = ppc.check_events(ppc.Exponential(0.05), trial, horizons=[10])
+    >>> print(sensitivity(result).parameters["best"].round(2).to_dict())
+    {'rate': 0.07}
     """
     loss = misfit(result, summaries, replicates=replicates)
     with loss.precisely():

@@ -1,10 +1,13 @@
 """A simulated model, run again and again with the same random numbers."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxppc.checks.experiment import Experiment
 from jaxppc.checks.general import simulate
@@ -13,6 +16,7 @@ from jaxppc.core.arrays import AnyArray
 from jaxppc.core.draws import replicate_key
 from jaxppc.core.platform import local_devices
 from jaxppc.core.validation import count
+from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.program import run_replicate
 from jaxppc.simulation.chain import Chain
 
@@ -38,3 +42,10 @@ class Simulation:
         trial = self.source.trial
         experiment = Experiment.of(model.prepare(trial), trial, summaries, is_check=False)
         return run_replicate(experiment, False, replicate_key(self.source.key, index), index)
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result, or `None` if a search has strayed to parameters for which the model fails."""
+    with contextlib.suppress(ReplicateError, eqx.EquinoxRuntimeError), np.errstate(all="ignore"):
+        return function(*arguments)
+    return None

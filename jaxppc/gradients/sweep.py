@@ -23,7 +23,8 @@ def sweep(
 ) -> pd.DataFrame:
     """The loss and each discrepancy at every combination of `values`, a dict from parameter names to lists.
 
-    All points use the same random numbers. `summaries` and `replicates` are as in `misfit`.
+    It has a row for each. All points use the same random numbers.
+    `summaries` and `replicates` are as in `misfit`.
     """
     loss = misfit(result, summaries, replicates=replicates)
     if not isinstance(values, Mapping) or not values:

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxppc.checks.experiment import Experiment, require_summaries
+from jaxppc.checks.general import as_seen_by
 from jaxppc.checks.source import ModelSource
 from jaxppc.comparison.result import cell_labels
-from jaxppc.core.conversion import as_trial
 from jaxppc.core.draws import key_words, replicate_key
 from jaxppc.core.parameters import Parameters
 from jaxppc.gradients.routes import Method, Routes, require_finite
 from jaxppc.gradients.simulated import Simulation
 from jaxppc.simulation.chain import chain
-from jaxppc.simulation.missing import MissingRule, under_rule
+from jaxppc.simulation.missing import MissingRule
 
 
 def gradient(
@@ -33,6 +33,8 @@ def gradient(
 ) -> pd.DataFrame:
     """The derivative of each summary's expected value in each parameter, with its Monte Carlo error and its method.
 
+    It has a row for each cell and parameter.
+
     Args:
         free: the names of the parameters. By default, all.
         method: "pathwise" differentiates along the draws, and raises if a summary jumps. "score" weights a summary by
@@ -41,7 +43,7 @@ def gradient(
         step: for differences, the change in each parameter as a share of its value; for a value of 0, the change.
     """
     require_summaries(summaries)
-    trial, parameters = under_rule(as_trial(data), missing), Parameters.of(chain(model), free)
+    trial, parameters = as_seen_by(model, data, missing), Parameters.of(chain(model), free)
     simulation = Simulation(ModelSource(parameters.model, trial, dict(summaries), key_words(key)), replicates)
     mean, derivatives = Routes(simulation, parameters, method, step).at(parameters)
     cells = _cells(simulation)

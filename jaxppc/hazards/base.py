@@ -23,7 +23,7 @@ Subject: TypeAlias = Mapping[str, AnyArray]
 class Hazard(Module):
     """The cumulative hazard of one subject. To add a model, subclass this and write `cumulative`.
 
-    `subject` maps each column name to that subject's value.
+    `subject` maps each column name to that subject's value. Times, and H at them, are `[time]`.
     """
 
     is_numerical: ClassVar[bool] = False

@@ -37,7 +37,10 @@ class _CovariateEffect(Hazard):
 
 
 class Proportional(_CovariateEffect):
-    """The baseline hazard times exp(sum of beta * x). `coef` maps each column to its log hazard ratio."""
+    """The baseline hazard times exp(sum of beta * x). `coef` maps each column to its log hazard ratio.
+
+    Each column in `coef` is `[subject]`, and each coefficient one number.
+    """
 
     def cumulative(self, times: Times, subject: Subject) -> Times:
         return scaled(self.baseline.cumulative(times, subject), self._factor(subject, 1))
@@ -56,7 +59,10 @@ class Proportional(_CovariateEffect):
 
 
 class Accelerated(_CovariateEffect):
-    """The baseline event time times exp(sum of beta * x). A positive coefficient delays the event."""
+    """The baseline event time times exp(sum of beta * x). A positive coefficient delays the event.
+
+    Each column in `coef` is `[subject]`, and each coefficient one number.
+    """
 
     def cumulative(self, times: Times, subject: Subject) -> Times:
         return self.baseline.cumulative(scaled(times, self._factor(subject, -1)), subject)

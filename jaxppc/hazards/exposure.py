@@ -20,7 +20,7 @@ class TimeVarying(IntegratedHazard):
     """The baseline hazard times exp(sum of beta * link(E(t - lag))), for histories E added by `with_history`.
 
     Args:
-        coef: the log hazard ratio for each history, per unit of the link.
+        coef: the log hazard ratio for each history `[subject, record]`, per unit of the link.
         lag: how long exposure takes to act.
         link: `Emax(ec50)`, or any function of the exposure. By default, the exposure itself.
         refinement: as in `HazardFunction`.
@@ -75,7 +75,10 @@ class TimeVarying(IntegratedHazard):
 
 
 class Emax(Module):
-    """The link E^hill / (ec50^hill + E^hill), from 0 to 1. Its coefficient is the largest log hazard ratio."""
+    """The link E^hill / (ec50^hill + E^hill), from 0 to 1. Its coefficient is the largest log hazard ratio.
+
+    Each parameter is one number, and the result is shaped like the exposure.
+    """
 
     ec50: AnyArray
     hill: AnyArray

@@ -15,7 +15,10 @@ from jaxppc.hazards.numerics import capped_exp, exp_remainder, on_interior, posi
 
 
 class Exponential(Hazard):
-    """A constant hazard: S(t) = exp(-rate * t)."""
+    """A constant hazard: S(t) = exp(-rate * t).
+
+    Each parameter is one number.
+    """
 
     rate: AnyArray
 
@@ -32,7 +35,10 @@ class Exponential(Hazard):
 
 
 class Weibull(Hazard):
-    """S(t) = exp(-(t / scale) ** shape). The hazard rises for a shape above 1 and falls for one below."""
+    """S(t) = exp(-(t / scale) ** shape). The hazard rises for a shape above 1 and falls for one below.
+
+    Each parameter is one number.
+    """
 
     shape: AnyArray
     scale: AnyArray
@@ -52,7 +58,10 @@ class Weibull(Hazard):
 
 
 class Gompertz(Hazard):
-    """h(t) = rate * exp(shape * t). With a negative shape, some subjects never have the event."""
+    """h(t) = rate * exp(shape * t). With a negative shape, some subjects never have the event.
+
+    Each parameter is one number.
+    """
 
     shape: AnyArray
     rate: AnyArray
@@ -78,7 +87,10 @@ class Gompertz(Hazard):
 
 
 class LogLogistic(Hazard):
-    """S(t) = 1 / (1 + (t / scale) ** shape). `scale` is the median."""
+    """S(t) = 1 / (1 + (t / scale) ** shape). `scale` is the median.
+
+    Each parameter is one number.
+    """
 
     shape: AnyArray
     scale: AnyArray
@@ -98,7 +110,10 @@ class LogLogistic(Hazard):
 
 
 class LogNormal(Hazard):
-    """The log of the event time is normal, with mean `mu` and standard deviation `sigma`."""
+    """The log of the event time is normal, with mean `mu` and standard deviation `sigma`.
+
+    Each parameter is one number.
+    """
 
     mu: AnyArray
     sigma: AnyArray

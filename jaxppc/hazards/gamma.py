@@ -22,7 +22,10 @@ _TABLE_RANGE = (700.0, 1e12)  # The inverse covers H from about exp(-700) to 1e1
 
 
 class GeneralizedGamma(Hazard):
-    """Prentice's form, as in flexsurv and lifelines. `q = 1` is a Weibull, `q = 0` a log-normal."""
+    """Prentice's form, as in flexsurv and lifelines. `q = 1` is a Weibull, `q = 0` a log-normal.
+
+    Each parameter is one number.
+    """
 
     mu: AnyArray
     sigma: AnyArray

@@ -89,7 +89,7 @@ class HazardFunction(IntegratedHazard):
 class CumulativeHazard(Hazard, Refinable):
     """A hazard from its integral, `fn(params, times, subject) -> H`, such as a state of an ODE model.
 
-    `fn` gets increasing times from 0 to the end of the grid, which include the grid, and gives H at each. If it has
+    `fn` gets increasing times from 0 to the end of the grid, which include the grid, and gives H `[time]`. If it has
     H only on the grid, it may give those values whatever the times.
 
     Args:

@@ -1,7 +1,6 @@
 """The hazard of a subject whose random effects, or whose model's parameters, are not known."""
 
 import abc
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -15,11 +14,10 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxppc.core.covariance import correlate
-from jaxppc.core.module import Module
 from jaxppc.core.refinement import Refinable, refined_by
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.hazards.base import Hazard, Subject, Times
-from jaxppc.hazards.competing import Competing, Incidence, as_hazard
+from jaxppc.hazards.competing import Incidence, as_hazard
 from jaxppc.hazards.numerics import risk_from
 from jaxppc.hazards.quadrature import tolerance
 
@@ -85,7 +83,7 @@ class OverEffects(Mixture, Refinable):
         return {name: self.effects.sd[name] * row for name, row in zip(names, values, strict=True)}, weights
 
     def since_entry(self, times: Times, subject: Trial) -> Times:
-        if subject.entry is None or not isinstance(inner := innermost(self), Incidence):
+        if subject.entry is None or not isinstance(inner := first_draw(self.hazard), Incidence):
             return super().since_entry(times, subject)
         raise ValueError(
             f"Random effects cannot be combined with both delayed entry and the competing causes "
@@ -175,6 +173,11 @@ class OverParameters(Mixture, Refinable):
         )
 
 
+def first_draw(hazard: Hazard) -> Hazard:
+    """The hazard or, if it is an average over parameters, one of those behind it."""
+    return hazard._first() if isinstance(hazard, OverParameters) else hazard
+
+
 @functools.cache
 def normal_rule(dimensions: int, refinement: int) -> tuple[np.ndarray, np.ndarray]:
     """Standard normal nodes `[node, dimension]`, and weights `[2, node]`: for them all, and for every other one."""
@@ -197,57 +200,3 @@ def quasi_random_normals(dimensions: int, count: int) -> np.ndarray:
     from scipy.stats import norm, qmc
 
     return norm.ppf(qmc.Sobol(dimensions, rng=0).random(count) + 2.0**-31)
-
-
-def for_target(hazard: Any, effects: Any) -> Hazard:
-    """The hazard given each subject's columns or, with `effects`, that of a new subject like them."""
-    hazard = as_hazard(hazard)
-    if effects is None:
-        return hazard
-    if getattr(effects, "role", None) != "effects":
-        raise ValueError(f"effects must be RandomEffects, such as RandomEffects({{'eta': 0.5}}), not {effects!r}.")
-    return OverEffects(hazard, effects)
-
-
-def innermost(target: Hazard) -> Hazard:
-    """The hazard that is averaged, at the first draw of any parameters."""
-    hazard = split_target(target)[0]
-    return hazard._first() if isinstance(hazard, OverParameters) else hazard
-
-
-def derived(target: Hazard, kind: Callable[[Hazard, Any], Hazard], setting: Any) -> Hazard:
-    """The same average, of `kind(hazard, setting)`."""
-    if isinstance(target, OverEffects):
-        return dataclasses.replace(target, hazard=derived(target.hazard, kind, setting))
-    if isinstance(target, OverParameters):
-        return dataclasses.replace(target, build=_BuildDerived(target.build, kind, setting))
-    return kind(target, setting)
-
-
-class _BuildDerived(Module):
-    build: Callable[[Any], Hazard]
-    kind: Callable[[Hazard, Any], Hazard] = eqx.field(static=True)
-    setting: Any = eqx.field(static=True)
-
-    def __call__(self, params: Any) -> Hazard:
-        return self.kind(as_hazard(self.build(params)), self.setting)
-
-
-def causes_of(target: Hazard) -> tuple[Any, ...]:
-    """The labels of a target's competing causes, if it has any."""
-    return hazard.labels if isinstance(hazard := innermost(target), Competing) else ()
-
-
-def by_cause(target: Hazard) -> list[Hazard]:
-    """Hazards whose risks are those of each cause, or the target alone."""
-    return [derived(target, Incidence, k) for k in range(len(causes_of(target)))] or [target]
-
-
-def split_target(target: Hazard) -> tuple[Hazard, Any]:
-    """The hazard and the effects that `for_target` joined."""
-    return (target.hazard, target.effects) if isinstance(target, OverEffects) else (target, None)
-
-
-def held_by_default(target: Any) -> tuple[str, ...]:
-    """The coefficient of a random effect stands in for its standard deviation, so only the latter is estimated."""
-    return tuple(f"coef.{name}" for name in target.effects.names) if isinstance(target, OverEffects) else ()

@@ -20,8 +20,8 @@ from jaxppc.core.validation import interval_edges, time_points
 from jaxppc.hazards.base import Hazard, require_hazard
 from jaxppc.hazards.evaluation import evaluate, settled
 from jaxppc.hazards.numerics import risk_from
-from jaxppc.hazards.population import by_cause, causes_of, derived, for_target
 from jaxppc.hazards.renewal import THINNING, Clock, MeanCount, require_clock
+from jaxppc.hazards.targets import by_cause, causes_of, derived, for_target
 
 Hazards: TypeAlias = Hazard | Mapping[Any, Hazard]
 PerSubject = Float[Array, "subject time"]

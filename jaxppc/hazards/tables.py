@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxppc.core.lanes import take_rows
 from jaxppc.core.layout import apart, queries_last
-from jaxppc.core.ordering import take_rows
 
 # Compiled code cannot raise, so it gives one of these in place of a cumulative hazard. NaN means just that.
 DECREASING = -1.0

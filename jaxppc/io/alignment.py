@@ -48,7 +48,7 @@ class Alignment:
         self.row_counts = records.describe_rows(reasons, len(rows), table.comments)
         if not len(self.observed):
             raise ValueError(f"There are no observations in {rows.source}: {self.row_counts}.")
-        records.require_one_endpoint(self.observed, [*by, *self.where])
+        records.require_one_endpoint(self.observed, [*by, *self.where], "CMT")
         self.observed.present(self.id), self.observed.finite(self.x)
         self.subjects = Subjects(rows[self.id])
         self.subject = self.subjects.codes[self._used]

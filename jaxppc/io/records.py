@@ -63,9 +63,9 @@ def require_chosen(rows: Rows, where: Mapping[str, list]) -> None:
             raise ValueError(f"No row of {rows.source} has {name} = {value!r}. Its values are {found[:20]}.")
 
 
-def require_one_endpoint(rows: Rows, separated: Collection[str]) -> None:
+def require_one_endpoint(rows: Rows, separated: Collection[str], *others: str) -> None:
     """Raise if the rows mix outcomes, unless the user has chosen them or stratifies by them."""
-    for name in (name for name in ENDPOINTS if name in rows and name not in map(str.upper, separated)):
+    for name in (name for name in (*ENDPOINTS, *others) if name in rows and name not in map(str.upper, separated)):
         if len(found := pd.Series(rows[name]).dropna().unique()) > 1:
             raise ValueError(
                 f"Column {name!r} of {rows.source} has several values: {', '.join(map(shown, found[:20]))}. Choose "

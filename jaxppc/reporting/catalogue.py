@@ -177,7 +177,9 @@ def _band_panels(comparison: Comparison, name: str) -> list[Panel]:
             draw_row(ax, row, tag=f"{100 * comparison.axes[-2].labels[inner[0]]:g}%" if inner else "")
         style.finish(ax, cell_name(comparison, index), comparison.axes[-1].name if comparison.axes else "", name)
 
-    indices = np.ndindex(np.shape(comparison.observed)[: -2 if overlaid else -1])
+    indices = list(np.ndindex(np.shape(comparison.observed)[: -2 if overlaid else -1]))
+    if any(axis.name in ("cause", "event") for axis in comparison.axes):  # Strata are read side by side.
+        indices.sort(key=lambda index: index[1:])
     has_strata = bool(comparison.axes) and comparison.axes[0].name == "stratum" and "counts" not in comparison.name
     return [
         Panel(cell_name(comparison, index), partial(draw, index), index[1:] if has_strata else None)

@@ -18,7 +18,10 @@ def row_of(comparison: Comparison, index: tuple[int | slice, ...]) -> Comparison
     """The cells at one position of the leading axes, as vectors. Bands are NaN where nothing can be compared."""
     row = jax.tree.map(np.atleast_1d, comparison.select(index))
     # Past the last follow-up, only the replicates whose curve has reached zero are defined: their range would mislead.
-    enough = (row.defined >= fewest_replicates(row.level)) & ~np.isnan(row.observed)
+    is_over_time = bool(row.axes) and row.axes[-1].name == "time"
+    enough = (row.defined >= max(fewest_replicates(row.level), is_over_time * row.replicates / 2)) & ~np.isnan(
+        row.observed
+    )
     ends = ("median", "lower", "upper", "joint_lower", "joint_upper")
     return dataclasses.replace(row, **{name: np.where(enough, getattr(row, name), np.nan) for name in ends})
 

@@ -117,9 +117,6 @@ def calibration(ax: Axes, result: EventResult, _: int, *cause: int) -> None:
         )  # fmt: skip
     ax.set(xlim=(0, top), ylim=(0, top), aspect="equal")
     horizons = ", ".join(map(show, result.horizons[:6])) + ", …" * (len(result.horizons) > 6)
-    style.finish(
-        ax,
-        of_cause(result, f"{noun.capitalize()} at {result.trial.time_name} = {horizons}", *cause),
-        f"Predicted {noun}",
-        f"Observed {noun}",
-    )
+    when = f"{result.trial.time_name} = {horizons}"
+    title = f"Cause {result.causes[cause[0]]}\n{when}" if cause else f"{noun.capitalize()} at {when}"
+    style.finish(ax, title, f"Predicted {noun}", f"Observed {noun}")

@@ -14,37 +14,37 @@ JSON_FORMAT = 1
 _SUFFIXES = (".html", ".htm", ".csv", ".json")
 
 
-def report(result: Readable | Sequence[Readable], path: str | os.PathLike[str], *, log: str = "") -> Path:
+def report(result: Readable | Sequence[Readable], path: str | os.PathLike[str], *, log_axes: str = "") -> Path:
     """Write a result, or a list of them, and return the path. The file appears whole or not at all.
 
     The suffix chooses the form: ".html" is one page that needs no network, ".csv" has `to_frame()`, and ".json" has
-    that and the findings. `log` is as in `plot`.
+    that and the findings. `log_axes` is as in `plot`.
     """
-    write_reports(list(result) if isinstance(result, list | tuple) and result else [result], [Path(path)], log)
+    write_reports(list(result) if isinstance(result, list | tuple) and result else [result], [Path(path)], log_axes)
     return Path(path)
 
 
-def require_axes(log: str) -> None:
-    if log not in ("", "x", "y", "xy"):
-        raise ValueError(f"The logarithmic axes must be 'x', 'y' or 'xy', but are {log!r}.")
+def require_axes(log_axes: str) -> None:
+    if log_axes not in ("", "x", "y", "xy"):
+        raise ValueError(f"The logarithmic axes must be 'x', 'y' or 'xy', but are {log_axes!r}.")
 
 
-def require_outputs(paths: Sequence[Path], log: str) -> None:
-    require_axes(log)
+def require_outputs(paths: Sequence[Path], log_axes: str) -> None:
+    require_axes(log_axes)
     for path in paths:
         require_writable(path)
         if path.suffix.lower() not in _SUFFIXES:
             raise ValueError(f"Cannot tell what to write to '{path}'. End its name in .html, .csv or .json.")
 
 
-def write_reports(results: Sequence[Any], paths: Sequence[Path], log: str = "") -> None:
+def write_reports(results: Sequence[Any], paths: Sequence[Path], log_axes: str = "") -> None:
     for result in (result for result in results if not isinstance(result, Readable)):
         raise ValueError(f"report takes results, such as those of check and vpc, not {type(result).__name__}.")
-    require_outputs(paths, log)
-    write_files({path: _text(results, path.suffix.lower(), log) for path in paths})
+    require_outputs(paths, log_axes)
+    write_files({path: _text(results, path.suffix.lower(), log_axes) for path in paths})
 
 
-def _text(results: Sequence[Readable], suffix: str, log: str) -> str:
+def _text(results: Sequence[Readable], suffix: str, log_axes: str) -> str:
     if suffix == ".csv":
         frames = [_frame(result) for result in results]
         titled = (frame.assign(result=result.title()) for frame, result in zip(frames, results, strict=True))
@@ -53,7 +53,7 @@ def _text(results: Sequence[Readable], suffix: str, log: str) -> str:
         return as_json({"format": JSON_FORMAT, "results": list(map(_content, results))})
     from jaxppc.reporting.page import page  # It loads matplotlib.
 
-    return page(results, log)
+    return page(results, log_axes)
 
 
 def _frame(result: Readable) -> pd.DataFrame:

@@ -107,18 +107,18 @@ _SECTIONS: dict[type, list[tuple[str, str, list[str], str]]] = {
 }
 
 
-def page(results: Sequence[Readable], log: str) -> str:
+def page(results: Sequence[Readable], log_axes: str) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     return templates.get_template("page.html").render(
-        checks=[(result, _sections(result, log)) for result in results],
+        checks=[(result, _sections(result, log_axes)) for result in results],
         has_checks=any(isinstance(result, CheckResult) for result in results),
         has_events=any(isinstance(result, EventResult) for result in results),
     )
 
 
-def _sections(result: Readable, log: str) -> list[tuple[str, str, list[str], Any]]:
+def _sections(result: Readable, log_axes: str) -> list[tuple[str, str, list[str], Any]]:
     tables, kinds = result.tables(), kinds_of(result)
     if type(result) in _SECTIONS:
         sections = [
@@ -136,13 +136,13 @@ def _sections(result: Readable, log: str) -> list[tuple[str, str, list[str], Any
     else:
         sections = [(heading, "", [], heading) for heading in tables]
     return [
-        (title, text, _figures(result, kinds, log), tables.get(table))
+        (title, text, _figures(result, kinds, log_axes), tables.get(table))
         for title, text, kinds, table in sections
         if kinds or table in tables
     ]
 
 
-def _figures(result: Readable, kinds: list[str], log: str) -> list[str]:
+def _figures(result: Readable, kinds: list[str], log_axes: str) -> list[str]:
     """Base64 SVG. As images, figures can run no script and cannot restyle the page."""
     images = []
     for kind in kinds:
@@ -150,7 +150,7 @@ def _figures(result: Readable, kinds: list[str], log: str) -> list[str]:
         per_figure = 1 if panels[0].size else _PANELS_PER_FIGURE
         for start in range(0, len(panels), per_figure):
             svg = io.BytesIO()
-            draw_figure(panels[start : start + per_figure], Figure, caption_of(result, kind), log).savefig(
+            draw_figure(panels[start : start + per_figure], Figure, caption_of(result, kind), log_axes).savefig(
                 svg, format="svg", dpi=150, metadata={"Date": None}
             )
             images.append(base64.b64encode(svg.getvalue()).decode())

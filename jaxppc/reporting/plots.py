@@ -21,7 +21,7 @@ MAX_PANELS = 60
 
 
 def plot(
-    result: Readable | Comparison, kind: str | None = None, *, panels: Any = None, ax: Any = None, log: str = ""
+    result: Readable | Comparison, kind: str | None = None, *, panels: Any = None, ax: Any = None, log_axes: str = ""
 ) -> Figure:
     """Draw a result, and return the matplotlib figure.
 
@@ -32,23 +32,23 @@ def plot(
             `sensitivity`: "tornado" or "heatmap". For `residuals`: "overview", "time" or any numeric column.
         panels: the title of one panel, or a list of them; horizons for "discrepancy". By default, all.
         ax: an Axes for each panel. A single Axes gets the first panel.
-        log: "x", "y" or "xy", for logarithmic axes in the percentiles of a `vpc`.
+        log_axes: "x", "y" or "xy", for logarithmic axes in the percentiles of a `vpc`.
     """
-    require_axes(log)
+    require_axes(log_axes)
     chosen = _choose(panels_of(result, kind), panels)
     if ax is None:
         import matplotlib.pyplot as plt
 
         if len(chosen) > MAX_PANELS:
             raise ValueError(f"This figure would have {len(chosen)} panels. Choose at most {MAX_PANELS} with panels=.")
-        return draw_figure(chosen, plt.figure, caption_of(result, kind), log)
+        return draw_figure(chosen, plt.figure, caption_of(result, kind), log_axes)
     axes = np.ravel(ax)
     if len(axes) < len(chosen) and (panels is not None or len(axes) > 1):
         raise ValueError(
             f"ax holds {len(axes)} Axes for {len(chosen)} panels. Pass more, or choose fewer with panels=."
         )
     for target, panel in zip(axes, chosen, strict=False):
-        _draw(panel, target, log)
+        _draw(panel, target, log_axes)
     above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 2.4, "borderpad": 0, "ncols": 2}
     axes[0].legend(
         *_legend_entries(axes[: len(chosen)]),
@@ -72,7 +72,9 @@ def caption_of(result: Readable | Comparison, kind: str | None) -> str | None:
     return f"Target: {target.split()[0].rstrip(':')}" if target else None
 
 
-def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], title: str | None, log: str = "") -> Figure:
+def draw_figure(
+    panels: Sequence[Panel], new_figure: Callable[..., Figure], title: str | None, log_axes: str = ""
+) -> Figure:
     """A grid of panels under one legend."""
     sizes = [panel.size for panel in panels if panel.size]
     columns = 1 if sizes else len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
@@ -83,7 +85,7 @@ def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], titl
     size = (sizes[0][0], sum(height for _, height in sizes)) if sizes else size
     figure = new_figure(figsize=size, layout=ConstrainedLayoutEngine(hspace=0.08 / rows, h_pad=0.08))
     grid = figure.add_gridspec(rows, columns, height_ratios=[height for _, height in sizes] or None)
-    axes = [_add_panel(figure, grid[position], panel, log) for position, panel in enumerate(panels)]
+    axes = [_add_panel(figure, grid[position], panel, log_axes) for position, panel in enumerate(panels)]
     labelled = ""
     for position, ax in enumerate(axes):
         if position % columns and ax.get_ylabel() == labelled:
@@ -111,13 +113,13 @@ def draw_figure(panels: Sequence[Panel], new_figure: Callable[..., Figure], titl
     return figure
 
 
-def _add_panel(figure: Figure, place: Any, panel: Panel, log: str) -> Axes:
+def _add_panel(figure: Figure, place: Any, panel: Panel, log_axes: str) -> Axes:
     if not panel.strips:
-        return _draw(panel, figure.add_subplot(place), log)
+        return _draw(panel, figure.add_subplot(place), log_axes)
     main, *lower = place.subgridspec(
         1 + len(panel.strips), 1, height_ratios=[3, *[1] * len(panel.strips)], hspace=0
     ).subplots(sharex=True)
-    _draw(panel, main, log)
+    _draw(panel, main, log_axes)
     for ax, draw in zip(lower, panel.strips, strict=True):
         draw(ax)
         ax.set_title("", loc="left")
@@ -126,8 +128,8 @@ def _add_panel(figure: Figure, place: Any, panel: Panel, log: str) -> Axes:
     return main
 
 
-def _draw(panel: Panel, ax: Axes, log: str) -> Axes:
-    for axis in log if panel.allows_log else "":
+def _draw(panel: Panel, ax: Axes, log_axes: str) -> Axes:
+    for axis in log_axes if panel.allows_log else "":
         getattr(ax, f"set_{axis}scale")("log")
     panel.draw(ax)
     return ax

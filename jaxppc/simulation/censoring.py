@@ -62,7 +62,7 @@ def censor(trial: Trial, limit: AnyArray) -> dict[str, AnyArray]:
 
 
 class FollowUp(Censoring):
-    """End follow-up at one time for everyone, or at each subject's planned time, given as a column name."""
+    """End follow-up at one time for everyone, or at each subject's planned time, in a column `[subject]`."""
 
     end: AnyArray | str
 
@@ -110,7 +110,7 @@ class FollowUp(Censoring):
 
 
 class Dropout(Censoring):
-    """End follow-up at a time drawn from a hazard of its own, which may depend on covariates."""
+    """End follow-up at a time drawn from a hazard of its own, which may depend on covariates `[subject]`."""
 
     hazard: Hazard
     reach: Reach | None

@@ -12,16 +12,17 @@ from jaxppc.core.arrays import AnyArray, as_floats, is_traced, namespace, to_jax
 from jaxppc.core.causes import with_causes
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import CAUSE, around_visit, just_after, require_single, visits_of
 from jaxppc.core.strata import By, Strata, stratify
+from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import interval_edges
 from jaxppc.hazards.base import Hazard
 from jaxppc.hazards.competing import Incidence
 from jaxppc.hazards.evaluation import settled, time_to_exhaust
-from jaxppc.hazards.population import Mixture, causes_of, for_target
+from jaxppc.hazards.population import Mixture
 from jaxppc.hazards.predictions import Hazards, between, for_each_cause
+from jaxppc.hazards.targets import causes_of, for_target
 from jaxppc.simulation.censoring import Censoring
 from jaxppc.simulation.chain import chain
 from jaxppc.simulation.observed_censoring import ObservedCensoring

@@ -26,7 +26,7 @@ RULES = {
 class VisitDropout(Step):
     """Simulate dropout, in place of the observed dropout.
 
-    `fn(params, subject)` gives, for each visit, the chance that a subject still in the trial leaves after it. It may
+    `fn(params, subject)` gives, as `[visit]`, the chance that a subject still in the trial leaves after it. It may
     depend on the outcomes simulated so far. Subjects also skip single visits, at the rate seen in the observed trial.
     """
 
@@ -62,7 +62,10 @@ class VisitDropout(Step):
 
 
 class EndVisits(Step):
-    """End each subject's visits at their simulated event or censoring. A visit at that very time still takes place."""
+    """End each subject's visits at their simulated event or censoring. A visit at that very time still takes place.
+
+    It blanks the simulated columns `[subject, visit]`.
+    """
 
     role = "dropout"
 

@@ -11,15 +11,16 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, as_floats
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import search, take_rows
+from jaxppc.core.lanes import take_rows
 from jaxppc.core.protocols import Columns, Step
+from jaxppc.core.search import search
 from jaxppc.core.strata import stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows
 
 
 class VirtualPopulation(Step):
-    """Give each subject the columns of a virtual patient, drawn with replacement.
+    """Give each subject the columns `[subject, ...]` of a virtual patient, drawn with replacement.
 
     Args:
         patients: a data frame or a dict of arrays, with a row for each patient: parameters for a later step, or

@@ -9,8 +9,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import without_gradient
 from jaxppc.core.draws import uniform
-from jaxppc.core.ordering import search, take_rows
+from jaxppc.core.lanes import take_rows
 from jaxppc.core.protocols import FAILED, Columns, Step
+from jaxppc.core.search import search
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.population import OverEffects
 from jaxppc.simulation.events import Events

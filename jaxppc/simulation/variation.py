@@ -18,7 +18,7 @@ from jaxppc.core.validation import number
 
 
 class RandomEffects(Step):
-    """Write a column of normal effects with mean zero for each name, drawn anew for every subject of every replicate.
+    """Write a column `[subject]` of normal effects with mean zero for each name, drawn anew in every replicate.
 
     Give a dict from names to standard deviations, a list of names with their `covariance`, or a covariance as a data
     frame labelled with the names.
@@ -60,7 +60,7 @@ class RandomEffects(Step):
 
 
 class ResidualError(Step):
-    """Add normal error to a simulated column, independently at each visit. Each argument is a standard deviation.
+    """Add normal error to each value of a simulated column `[subject, ...]`. Each argument is a standard deviation.
 
     The value becomes `y * exp(lognormal * e1) + sqrt(additive**2 + (proportional * y)**2) * e2`.
     """

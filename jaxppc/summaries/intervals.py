@@ -7,14 +7,14 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, is_traced, namespace
 from jaxppc.core.groups import Groups
+from jaxppc.core.lanes import take_rows
 from jaxppc.core.module import replaced
-from jaxppc.core.ordering import take_rows
 from jaxppc.core.outcome import VISITS, around_visit, just_after
 from jaxppc.core.protocols import Axis
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.turnbull import most_likely
-from jaxppc.summaries.events import OutcomeSummary, time_axis
+from jaxppc.summaries.outcome import OutcomeSummary, time_axis
 
 MOST_CELLS = 64
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, safe_sqrt
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sort_within, sum_slots, sum_within, take_per_lane, take_rows
+from jaxppc.core.lanes import take_per_lane, take_rows
+from jaxppc.core.ordering import sort_within
 from jaxppc.core.protocols import Axis, Failures
 from jaxppc.core.quantile import METHODS, quantile
+from jaxppc.core.sums import sum_slots, sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.summaries.grouping import GroupedSummary
 from jaxppc.summaries.values import Values, at_visit, read, require_values, unexplained_gaps, visit_axis

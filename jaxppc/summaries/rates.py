@@ -11,9 +11,10 @@ from jaxtyping import ArrayLike
 
 from jaxppc.core.arrays import AnyArray, align, as_floats, divide, is_traced, namespace, per_subject, without_gradient
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_slots, take_rows
+from jaxppc.core.lanes import take_rows
 from jaxppc.core.precision import call_precisely
 from jaxppc.core.protocols import Axis, Failures
+from jaxppc.core.sums import sum_slots
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import number, require_rows
 from jaxppc.summaries.measures import Mean, ValueSummary

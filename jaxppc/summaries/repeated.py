@@ -7,14 +7,14 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, namespace
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import ONSETS
 from jaxppc.core.protocols import Axis
+from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import count, time_points
 from jaxppc.estimators.repeated import Since, kth_outcome, mean_counts, record_keys
 from jaxppc.estimators.table import LifeTable
-from jaxppc.summaries.events import OutcomeSummary, TableSummary, time_axis
+from jaxppc.summaries.outcome import OutcomeSummary, TableSummary, time_axis
 from jaxppc.summaries.rates import MAX_CATEGORIES
 
 

@@ -19,7 +19,7 @@ Values: TypeAlias = str | Callable[[Trial], AnyArray]
 
 
 class Change(Module):
-    """Each subject's value minus their baseline: the first visit, or the column named `baseline`."""
+    """`[subject, visit]`, each value minus its baseline: the first visit, or the column named `baseline`."""
 
     column: str = eqx.field(static=True)
     baseline: str | None = eqx.field(static=True, default=None)
@@ -38,7 +38,7 @@ class Change(Module):
 
 
 class PercentChange(Change):
-    """`Change` as a percentage of the baseline. It is missing where the baseline is zero."""
+    """`[subject, visit]`, `Change` as a percentage of the baseline. It is missing where the baseline is zero."""
 
     def __call__(self, trial: Trial) -> AnyArray:
         values, baseline = self._with_baseline(trial)

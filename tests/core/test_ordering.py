@@ -4,7 +4,9 @@ import pytest
 
 import jaxppc as ppc
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import count_below, running_sum, sort_within
+from jaxppc.core.ordering import sort_within
+from jaxppc.core.search import count_below
+from jaxppc.core.sums import running_sum
 
 SIZES = [[1], [2, 1], [64], [65, 3, 1, 31], [437, 291, 183, 89]]
 

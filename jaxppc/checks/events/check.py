@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxppc.checks.events.design import EventDesign, Schedule, with_outcome_columns
-from jaxppc.checks.events.kinds import Single, kind_of
+from jaxppc.checks.events.kinds import kind_of
 from jaxppc.checks.events.observed import ObservedSide
 from jaxppc.checks.events.refit import Refit
 from jaxppc.checks.events.result import EventResult
@@ -26,9 +26,9 @@ from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import require_rows
-from jaxppc.hazards.population import innermost
 from jaxppc.hazards.predictions import Hazards
 from jaxppc.hazards.renewal import Clock
+from jaxppc.hazards.targets import innermost
 from jaxppc.simulation.observed_censoring import covariates_of_censoring
 from jaxppc.simulation.uncertainty import ParameterUncertainty
 from jaxppc.summaries.events import MeanAtRisk
@@ -115,7 +115,8 @@ def check_events(
     kind = kind_of(trial, covariates_of_censoring(censoring) if ipcw is None else ipcw, clock, most)
     stated = Schedule.stated(horizons, times, edges)
     design = EventDesign.to_simulate(innermost(target), trial, strata, stated, kind, summaries, censoring, visits)
-    if refit or (refit is None and fitted is not None and fitted.is_of(trial)):
+    is_own_data = refit is None and fitted is not None and fitted.is_of(trial)
+    if refit or (is_own_data and kind.can_refit):
         fitted = _fitted_to(design, model, effects, fitted)
         model, effects, target, refit = fitted.hazard, fitted.effects, fitted.parameters.model, True
 
@@ -141,6 +142,10 @@ def check_events(
     settings, cautions = Settings.of(experiment, execution, outcome), design_cautions(experiment) + outcome.cautions
     if refit:
         settings, cautions = _with_refits(settings, cautions, outcome.simulated)
+    elif is_own_data:
+        cautions += (
+            "The model was fitted to these data, and such replicates are not refitted. So misfit is understated.",
+        )
     observed = kind.views(design, {name: x.observed for name, x in outcome.kept.items()})
     return EventResult(
         outcome.comparisons,
@@ -173,7 +178,7 @@ def _fitted_to(design: EventDesign, hazard: Any, effects: Any, earlier: Fit | No
     """The fit to the observed trial, by the very method that the replicates will get."""
     if isinstance(hazard, ParameterUncertainty):
         raise ValueError("refit takes a hazard or a result of fit. Parameter uncertainty is for a check on other data.")
-    if type(design.kind) is not Single or design.kind.ipcw:
+    if not design.kind.can_refit:
         raise ValueError(
             "Replicates can be refitted only for one right-censored event, without ipcw. Pass refit=False: the check "
             "is then lenient if the model was fitted to these data."

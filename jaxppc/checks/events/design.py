@@ -10,16 +10,16 @@ from jaxppc.checks.events.times import curve_times, round_times
 from jaxppc.core.arrays import AnyArray
 from jaxppc.core.causes import with_causes
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.outcome import CAUSE, visits_of, with_outcome
 from jaxppc.core.schedules import continued
 from jaxppc.core.strata import ALL, Strata
-from jaxppc.core.trial import Trial
+from jaxppc.core.sums import sum_within
+from jaxppc.core.trial import ID_COLUMNS, Trial
 from jaxppc.core.validation import interval_edges, time_points
 from jaxppc.estimators.basis import Basis
 from jaxppc.estimators.table import LifeTable
 from jaxppc.hazards.base import Hazard
-from jaxppc.hazards.population import causes_of
+from jaxppc.hazards.targets import causes_of
 from jaxppc.simulation.expected import censoring_steps, seen_probabilities
 from jaxppc.simulation.observed_censoring import ObservedCensoring
 from jaxppc.summaries.grouping import GroupedSummary, InGroups
@@ -152,6 +152,14 @@ def with_outcome_columns(hazard: Hazard | None, trial: Trial, time: str, event: 
         if len(codes := np.unique(trial[name])) > 1:
             labels = [trial.levels[name].labels[code] for code in codes]
             raise ValueError(f"Column {name!r} has several values: {labels[:20]}. Keep the rows of one endpoint.")
+    for name in (name for name in trial if name.lower() in ID_COLUMNS and trial.design.id is None):
+        is_first = np.bincount(np.unique(trial[name], return_index=True)[1], minlength=trial.n_subjects) > 0
+        trial.require(
+            is_first | trial.is_missing(name),
+            lambda _, name=name: f"column {name!r} repeats an earlier row's",  # type: ignore[misc]
+            "Pass several rows per subject through first_events or repeated_events. If these are different subjects, "
+            "rename that column.",
+        )
     if hazard is not None:
         hazard.validate(trial.recording(reads))
     for name in sorted(reads & {time, event, "time", "event", *[CAUSE] * bool(causes)}):

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxppc.calibration.discrepancy import mean_risk
 from jaxppc.checks.events.profile import CauseProfile, EventProfile
-from jaxppc.checks.events.times import recording_times
+from jaxppc.checks.events.times import evident_visits, recording_times
 from jaxppc.core.arrays import AnyArray, align
 from jaxppc.core.outcome import ONSETS
 from jaxppc.core.protocols import Axis
@@ -18,14 +18,16 @@ from jaxppc.estimators.incidence import incidence_se
 from jaxppc.estimators.repeated import robust_se
 from jaxppc.estimators.table import LifeTable
 from jaxppc.hazards.base import Hazard
-from jaxppc.hazards.population import derived
 from jaxppc.hazards.predictions import for_each_cause
 from jaxppc.hazards.renewal import THINNING, Clock, MeanCount, require_clock
+from jaxppc.hazards.targets import derived
 from jaxppc.simulation.events import Events, seen_by
 from jaxppc.simulation.repeated import RepeatedEvents
-from jaxppc.summaries.events import CumulativeCounts, HazardRates, interval_axis, time_axis
+from jaxppc.summaries.counts import CumulativeCounts
+from jaxppc.summaries.events import HazardRates
 from jaxppc.summaries.grouping import GroupedSummary
 from jaxppc.summaries.intervals import Turnbull, between_points, visit_grid
+from jaxppc.summaries.outcome import interval_axis, time_axis
 from jaxppc.summaries.repeated import CountShares, MeanCumulativeCount, TimeToEvent
 
 if TYPE_CHECKING:
@@ -55,6 +57,10 @@ class Single:
     """Summaries that are computed only if they are compared."""
 
     @property
+    def can_refit(self) -> bool:
+        return type(self) is Single and not self.ipcw
+
+    @property
     def differentiable(self) -> tuple[str, ...]:
         """The summaries whose expected values are known."""
         return self.estimate, self.curve, "counts"
@@ -63,7 +69,8 @@ class Single:
         return Events(hazard, visits)
 
     def recording_times(self, trial: Trial, stated: list[np.ndarray]) -> np.ndarray | None:
-        return recording_times(trial["time"], trial["event"], stated)
+        units = recording_times(trial["time"], trial["event"], stated)
+        return evident_visits(trial["time"], trial["event"], stated) if units is None else units
 
     def events(self, trial: Trial) -> np.ndarray:
         """`[subject]`, how many each had."""

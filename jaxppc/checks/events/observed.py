@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxppc.checks.events.design import EventDesign
 from jaxppc.checks.events.kinds import Single
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.strata import Strata
+from jaxppc.core.sums import sum_within
 from jaxppc.estimators.table import LifeTable
 
 

@@ -9,7 +9,7 @@ from jaxppc.core.arrays import AnyArray
 from jaxppc.core.outcome import open_at_zero
 from jaxppc.core.trial import Trial
 from jaxppc.estimators.table import LifeTable
-from jaxppc.summaries.events import TableSummary
+from jaxppc.summaries.outcome import TableSummary
 
 
 class Profile(NamedTuple):

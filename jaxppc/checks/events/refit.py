@@ -15,8 +15,8 @@ from jaxppc.checks.events.design import EventDesign, Schedule, last_time
 from jaxppc.checks.events.profile import EventProfile, Profile
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.protocols import Summary
+from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.evaluation import evaluate
 from jaxppc.simulation.events import seen_by

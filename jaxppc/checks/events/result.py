@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxppc.checks.events.kinds import Intervals, Repeats
+from jaxppc.checks.events.kinds import Repeats
 from jaxppc.checks.events.observed import ObservedSide
-from jaxppc.checks.findings import Wording, undefined_cells
+from jaxppc.checks.events.reading import event_cautions, reading_of_trends
+from jaxppc.checks.findings import Wording
 from jaxppc.checks.result import CheckResult
 from jaxppc.comparison.result import FEW, Comparison, show, show_notes, show_range
-from jaxppc.core.arrays import divide, per_subject
-from jaxppc.core.readable import listed
+from jaxppc.core.arrays import divide
 from jaxppc.core.strata import Strata
-from jaxppc.estimators.weighted import WeightedTable
 
 _MORE, _FEWER = "more events than predicted", "fewer events than predicted"
 _LATER, _EARLIER = "later than predicted", "earlier than predicted"
 _NOT_YET = "Share without it yet"
-_LARGE_WEIGHT = 20
 _WORDING = {
     "risk": Wording("Risk"),
     "survival": Wording("Survival curve", _FEWER, _MORE, "Survival"),
@@ -136,9 +134,6 @@ class EventResult(CheckResult):
     def _rows(self) -> list[str]:
         return [axis.name for axis in self.estimate.axes[:-1]]
 
-    def _named(self, rows: np.ndarray) -> str:
-        return listed([f"“{self.labels[k]}”" for k in rows])
-
     def _for_each_cause(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, len(self.causes) or 1, axis=0).ravel()
 
@@ -164,32 +159,10 @@ class EventResult(CheckResult):
         return super().about() | ({"Weights": text} if weights else {})
 
     def findings(self) -> list[str]:
-        return super().findings() + self._reading_of_trends()
+        return super().findings() + reading_of_trends(self)
 
     def cautions(self) -> list[str]:
-        cautions = list(self.design_cautions)
-        thin = self.calibration.query("thin").groupby("stratum", sort=False).first()
-        if len(thin):
-            places = [f"“{row.Index}” from time {show(row.horizon)} ({row.at_risk})" for row in thin.itertuples()]
-            cautions.append(f"Thin risk sets, of fewer than {FEW} subjects, resolve little: {listed(places)}.")
-        if undefined := undefined_cells(self.wording(self.trial.kind.estimate).title, self.estimate):
-            cautions.append(f"{undefined} Nothing is estimated past the last follow-up.")
-        cautions += self._censoring_cautions() + self._cautions_of_basis()
-        table, is_exact = self.trial.life_table, not (self.trial.has_visits or isinstance(self.trial.kind, Intervals))
-        event_times = table.time[: self.settings.subjects][table.event[: self.settings.subjects]]
-        if self.trial.events[0] == 0:
-            cautions.append("The trial has no events, so it can show only that the model predicts too many.")
-        elif is_exact and len(event_times) >= 5 * (distinct := len(np.unique(event_times))) >= 5:
-            cautions.append(
-                f"The {len(event_times):,} events fall on only {distinct} distinct times. If they are found at "
-                "scheduled visits, pass visits=: replicates otherwise have events in between, and the curves differ."
-            )
-        if len(self.strata.labels) > 2 and not self.strata.ordered:
-            cautions.append(
-                "The strata have no stated order, so no trend is shown. For one, divide by a single numeric or "
-                "ordered categorical column."
-            )
-        return cautions
+        return event_cautions(self)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         band = f"{100 * self.settings.level:g}% pointwise"
@@ -228,65 +201,6 @@ class EventResult(CheckResult):
         if "count_shares" in self:
             tables["Events per subject"] = self["count_shares"].table().drop(columns=["lower tail", "upper tail"])
         return {name: table.rename(columns={"at_risk": "at risk"}) for name, table in tables.items()}
-
-    def _censoring_cautions(self) -> list[str]:
-        cautions, table, risk = [], self.trial.life_table, self.estimate
-        ends_in_event = table.event[table.groups.starts + table.groups.sizes - 1]
-        is_cut_short = (
-            ends_in_event
-            & (table.last_time[:, 0] < self.horizons[-1])
-            & per_subject(risk.defined[..., -1] < risk.replicates)
-        )
-        if is_cut_short.any() and not isinstance(self.trial.kind, Intervals):
-            cautions.append(
-                f"Follow-up in {self._named(np.flatnonzero(is_cut_short))} ends with an "
-                "event, before the last horizon. If the study ran longer, say so with ObservedCensoring(end=...)."
-            )
-        # Under independent censoring the replicates' estimate is centred on the prediction.
-        bias = np.abs(risk.mean - self.predicted_risk)
-        noise = np.maximum(risk.sd * (0.5 + 4 / np.sqrt(risk.replicates)), 0.01)
-        is_biased = per_subject((bias > noise) & (risk.defined == risk.replicates))
-        if is_biased.any() and not self.settings.refits:
-            cautions.append(
-                f"In {self._named(np.flatnonzero(is_biased))}, D is not centred on zero "
-                "even under the model, as happens when censoring is related to risk or few are at risk. "
-                "Judge D by its band, and name what censoring depends on with ipcw=."
-            )
-        return cautions
-
-    def _cautions_of_basis(self) -> list[str]:
-        table, cautions = self.trial.life_table, []
-        if isinstance(table, WeightedTable) and table.weights.max() > _LARGE_WEIGHT:
-            cautions.append(
-                f"One event stands for {table.weights.max():.0f} subjects, since others like that one were censored. "
-                "Late estimates rest on few such events."
-            )
-        if table.entries is not None:
-            is_early = table.groups.position < table.groups.sizes[table.groups.group] / 2
-            if len(thin := np.unique(table.groups.group[is_early & (table.remaining < FEW)])):
-                cautions.append(
-                    f"In {self._named(thin)}, fewer than {FEW} subjects had entered at some "
-                    "early times. One event then moves the whole later curve, so read the counts too."
-                )
-        return cautions
-
-    def _reading_of_trends(self) -> list[str]:
-        if "ratio_trend" not in self:
-            text = "A wrong overall level can give D a trend, so it does not show that the exposure effect is wrong."
-            return [text] * bool("trend" in self and np.any(self["trend"].joint_outside))
-        ratio = self["ratio_trend"]
-        if ratio.outside:
-            direction = "rise" if ratio.observed > ratio.median else "fall"
-            return [
-                f"A wrong overall level would not make observed/expected {direction} from “{self.labels[1]}” to "
-                f"“{self.labels[-1]}”. Examine the exposure effect, missing covariates and the time course."
-            ]
-        if "trend" in self and np.any(self["trend"].joint_outside):
-            return [
-                "D has a trend across strata but observed over expected events do not. A wrong overall level or time "
-                "course can do that, so it does not show that the exposure effect is wrong."
-            ]
-        return []
 
 
 def _risk(value: float, sign: str = "") -> str:

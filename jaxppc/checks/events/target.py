@@ -14,7 +14,8 @@ from jaxppc.core.module import Module, replaced
 from jaxppc.core.protocols import Step
 from jaxppc.hazards.base import Hazard, Subject, Times
 from jaxppc.hazards.evaluation import settled
-from jaxppc.hazards.population import Mixture, OverParameters, for_target, split_target
+from jaxppc.hazards.population import Mixture, OverParameters
+from jaxppc.hazards.targets import for_target, split_target
 from jaxppc.simulation.chain import Chain, chain
 from jaxppc.simulation.events import Events, seen_by
 from jaxppc.simulation.uncertainty import ParameterUncertainty

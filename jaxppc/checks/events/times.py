@@ -8,6 +8,7 @@ from jaxppc.core.outcome import TIE_TOLERANCE
 
 _FEWEST_DISTINCT_TIMES = 10
 _MOST_UNITS = 1000
+EVENTS_PER_VISIT = 5
 
 
 def recording_times(time: np.ndarray, event: np.ndarray, stated: list[np.ndarray]) -> np.ndarray | None:
@@ -23,6 +24,15 @@ def recording_times(time: np.ndarray, event: np.ndarray, stated: list[np.ndarray
     if units > _MOST_UNITS or not np.allclose(points, np.round(points), rtol=TIE_TOLERANCE / 2, atol=0):
         return None
     return distinct[-1] * np.arange(1, units + 1) / units
+
+
+def evident_visits(time: np.ndarray, event: np.ndarray, stated: list[np.ndarray]) -> np.ndarray | None:
+    """The few times on which all events fall, and the last. Nothing is assumed if the user chose a time in between."""
+    visits = np.unique(time[event])
+    if len(visits) < 2 or visits[0] == 0 or event.sum() < EVENTS_PER_VISIT * len(visits):
+        return None
+    visits = np.union1d(visits, time.max())
+    return visits if np.isin(np.concatenate([[0], *stated]), [0, *visits, np.inf]).all() else None
 
 
 def curve_times(last: float, visits: np.ndarray | None, points: int = 50) -> np.ndarray:

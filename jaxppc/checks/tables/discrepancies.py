@@ -97,7 +97,10 @@ def npde(
     *,
     where: Any = None,
 ) -> NpdeResult:
-    """NPDE, by Cholesky decorrelation in order of `x`, and NPD, with their tests. The arguments are those of `vpc`."""
+    """NPDE, by Cholesky decorrelation in order of `x`, and NPD, with their tests. The arguments are those of `vpc`.
+
+    The result has a row for each observation.
+    """
     from scipy.special import ndtri
 
     alignment = Alignment(obs, sim, x, y, id, replicate, where, ())

@@ -8,8 +8,8 @@ import pandas as pd
 
 from jaxppc.checks.tables.measurements import Correction, Measurements
 from jaxppc.core.groups import Groups
-from jaxppc.core.ordering import sum_within
 from jaxppc.core.protocols import Axis
+from jaxppc.core.sums import sum_within
 from jaxppc.io.replicates import Subjects
 from jaxppc.io.rows import Rows, canonical, is_numeric
 from jaxppc.summaries.measures import SD, Mean, Quantiles

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from jaxppc.checks.settings import Settings
 from jaxppc.comparison.result import fewest_replicates
@@ -56,11 +55,3 @@ def few_replicates(replicates: int, level: float) -> list[str]:
         f"Nothing is marked as outside a pointwise one. Use at least {fewest_replicates(level)}, and better 1,000."
     )
     return [text] * (replicates < fewest_replicates(level))
-
-
-def mixed_compartments(alignment: Alignment, by: By) -> list[str]:
-    rows, chosen = alignment.observed, [name.upper() for name in (*columns_of(by), *alignment.where)]
-    is_mixed = "CMT" in rows and "CMT" not in chosen and len(pd.unique(rows["CMT"])) > 1
-    return [
-        "The observations come from several compartments. If those are different outcomes, stratify by CMT."
-    ] * is_mixed

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxppc.checks.tables import outcomes
 from jaxppc.checks.tables.measurements import Correction, Measurements
-from jaxppc.checks.tables.shared import collected, few_replicates, mixed_compartments, strata_of, table_settings
+from jaxppc.checks.tables.shared import collected, few_replicates, strata_of, table_settings
 from jaxppc.checks.tables.vpc_result import VpcResult
 from jaxppc.comparison.compare import Replicated, compare_all, require_rules
 from jaxppc.comparison.joint import JointRule
@@ -72,6 +72,14 @@ def vpc(
         quantiles, method: the probabilities, and NumPy's name of the rule, or "psn".
         where: the values to keep, such as `{"DVID": 1}`.
         level, joint: as in `compare`.
+
+    `result["quantiles"]` is shaped `[bin, quantile]`, with the bins of one stratum after another.
+
+    >>> obs = pd.DataFrame({"ID": [1, 2, 3], "TIME": 1.0, "DV": [1.0, 2, 6]})
+    >>> sim = pd.concat([obs.assign(DV=obs["DV"] + k, REP=k) for k in range(41)])
+    >>> median = vpc(obs, sim, quantiles=0.5)["quantiles"]
+    >>> print(median.observed, median.median)
+    [[2.]] [[22.]]
     """
     require_rules(level, joint)
     summary = Quantiles("y", quantiles, method)
@@ -108,7 +116,7 @@ def vpc(
     if correction and limits and (biased := _biased(outcome.values, limits, correction, summary, cells)).any():
         comparisons, joint_tail = _set_aside(biased, summaries, comparisons["quantiles"], level, joint)
     replicates = next(iter(comparisons.values())).replicates
-    cautions = [*few_replicates(replicates, level), *mixed_compartments(alignment, by), *_hidden(alignment, limits)]
+    cautions = [*few_replicates(replicates, level), *_hidden(alignment, limits)]
     cautions += [_BIASED.format(biased.sum())] * bool(biased.any())
     observations = table.loc[cell, ["stratum", "bin"]].reset_index(drop=True)
     observations = observations.assign(

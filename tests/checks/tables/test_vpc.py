@@ -235,7 +235,7 @@ def test_one_singular_subject_in_npde():
 def test_plots():
     obs, sim = study(40, 20)
     result = ppc.vpc(obs, sim, by="SEX", lloq=1)
-    main, strip = ppc.plot(result, log="y").axes[:2]
+    main, strip = ppc.plot(result, log_axes="y").axes[:2]
     assert (main.get_title("left"), main.get_yscale(), strip.get_ylabel()) == ("SEX=0", "log", "Below limit")
     lines = [line.get_ydata() for line in main.lines if line.get_label() == "Observed"]
     np.testing.assert_array_equal(np.transpose(lines), result["quantiles"].observed[result.bins["stratum"] == "SEX=0"])
