@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench gpu study install-check
+.PHONY: demo test test-slow lint bench gpu study install-check
 
 demo: $(VENV)/.package
 	$(BIN)/jaxppc demo
 
 test: $(VENV)/.tools
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+# The studies of error rates, the long examples, and runs on several processes.
+test-slow: $(VENV)/.tools
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -29,6 +29,18 @@ def trial() -> ppc.Trial:
     return ppc.with_history(ppc.as_trial(columns | {"y": y}, visit="day", visits=DAYS), records, "level", extend="last")
 
 
+def delayed_trial() -> ppc.Trial:
+    data = trial()
+    return ppc.as_trial(data.with_columns({"entry": data["time"] / 4, "cause": data["event"] * 2}), entry="entry")
+
+
+def interval_trial() -> ppc.Trial:
+    left = np.minimum(trial()["time"] // 7 * 7, 21)
+    return ppc.interval_events(
+        {"auc": trial()["auc"], "left": left, "right": np.where(left < 21, left + 7, np.inf)}, DAYS[1:]
+    )
+
+
 def patient(weights: Any, key: Any, subject: ppc.Trial) -> dict[str, Any]:
     return {"y": jnp.exp(subject["eta"] + subject["size"] + weights @ subject["day"] / 21)}
 
@@ -60,10 +72,8 @@ VISIT_SUMMARIES = {
 }
 
 
-def replicates(*steps: Any, summaries: dict = EVENT_SUMMARIES) -> Callable[[], Any]:
-    return lambda: {
-        name: x.mean(axis=0) for name, x in ppc.simulate(ppc.chain(*steps), trial(), summaries, 200).items()
-    }
+def replicates(*steps: Any, summaries: dict = EVENT_SUMMARIES, data: Callable = trial) -> Callable[[], Any]:
+    return lambda: {name: x.mean(axis=0) for name, x in ppc.simulate(ppc.chain(*steps), data(), summaries, 200).items()}
 
 
 def estimates() -> Any:
@@ -112,6 +122,23 @@ UNCERTAIN = ppc.ParameterUncertainty(
 PURE: dict[str, Callable[[], Any]] = {
     **{f"{name} events": replicates(ppc.Events(x), ppc.ObservedCensoring("arm")) for name, x in HAZARDS.items()},
     "dropout, visits": replicates(ppc.Events(WEIBULL, DAYS[1:]), ppc.Dropout(ppc.Exponential(0.02)), ppc.FollowUp(28)),
+    "competing risks, delayed entry": replicates(
+        ppc.Events({1: WEIBULL, 2: HAZARDS["Gompertz"]}),
+        ppc.ObservedCensoring("arm"),
+        summaries={"incidence": ppc.by(ppc.CumulativeIncidence(TIMES), "arm")},
+        data=delayed_trial,
+    ),
+    "weights": replicates(
+        ppc.Events(WEIBULL),
+        ppc.ObservedCensoring(covariates="auc"),
+        summaries={"km": ppc.KaplanMeier(TIMES, ipcw="auc")},
+    ),
+    "repeated events": replicates(
+        ppc.RepeatedEvents(WEIBULL, "gap"),
+        ppc.FollowUp(20),
+        summaries={"mean": ppc.MeanCumulativeCount(TIMES), "k": ppc.TimeToEvent(TIMES), "shares": ppc.CountShares()},
+    ),
+    "intervals": replicates(ppc.Events(WEIBULL), summaries={"turnbull": ppc.Turnbull(TIMES)}, data=interval_trial),
     "parameter uncertainty": replicates(UNCERTAIN, ppc.FollowUp(28)),
     "repeated measures": replicates(*VISITS, summaries=VISIT_SUMMARIES),
     "ODE": replicates(ppc.RandomEffects(ode.EFFECTS), ppc.Events(ode.HAZARD), ppc.FollowUp(28)),

@@ -164,9 +164,11 @@ def weighted(n: int) -> Case:
     data = ppc.as_trial(s.columns | {"time": time, "event": event})
     relative = relative_censoring(data, ["auc"], time, s.stratum)
     model = ppc.chain(ppc.Events(HAZARD), ppc.Dropout(ppc.Proportional(LEAVING.hazard, {"auc": 0.5})))
-    summary = ppc.KaplanMeier(TIMES, ipcw="auc")
-    return checking(
-        s, model, data, [summary], lambda count: s.by_stratum(plain.weighted_survival, *draw(count), relative)
+    summary = ppc.by(ppc.KaplanMeier(TIMES, ipcw="auc"), "stratum")
+    return Case(
+        lambda: [ppc.compare(summary(data), ppc.simulate(model, data, {"km": summary}, s.replicates)["km"])],
+        lambda: compared(s.replicated(lambda count: s.by_stratum(plain.weighted_survival, *draw(count), relative))),
+        same_mean,
     )
 
 
@@ -283,7 +285,7 @@ CASES = {
     "`check`: repeated, calendar": partial(repeated, clock="calendar"),
     "`check`: repeated, gap": partial(repeated, clock="gap"),
     "`check`: intervals": intervals,
-    "`check`: weights": weighted,
+    "`simulate`, `compare`: weights": weighted,
     "`simulate`: KM": simulated_curves,
     "`check_events`": whole_check,
     "`check_events`: 40 strata": partial(whole_check, shares=np.full(40, 1 / 40)),

@@ -21,7 +21,7 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    jax.config.update("jax_disable_most_optimizations", IS_QUICK and not request.node.get_closest_marker("optimised"))
+    jax.config.update("jax_disable_most_optimizations", IS_QUICK and not request.node.get_closest_marker("slow"))
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """The code in the docs and the examples runs, and the reference pages keep up with the package."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -14,6 +15,7 @@ from jaxppc.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+LONG_PAGES = ("exposure.md",)
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +25,14 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if "```python" in text])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in LONG_PAGES))
+        for name, text in PAGES.items()
+        if "```python" in text
+    ],
+)
 def test_code_runs_and_prints_what_the_page_shows(name, capsys):
     scope = {"__name__": "docs"}
     for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", PAGES[name], re.DOTALL):
@@ -42,6 +51,15 @@ def test_the_commands_and_the_plan_in_the_docs_run():
 
 def test_the_reference_lists_every_public_name():
     assert [name for name in ppc.__all__ if not re.search(rf"`{name}[(`]", PAGES["api.md"])] == []
+
+
+def test_every_public_name_has_a_docstring_and_every_function_a_benchmark():
+    public = {name: getattr(ppc, name) for name in ppc.__all__}
+    assert [name for name, value in public.items() if not value.__doc__] == []
+    timed = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("benchmarks/suite_*.py"))
+    functions = {name for name, value in public.items() if inspect.isfunction(value)}
+    # These two are timed within exposure_summary and read_table.
+    assert {name for name in functions if not re.search(rf"ppc\.{name}\b", timed)} == {"history_at", "open_table"}
 
 
 def test_the_validation_page_names_real_tests():
@@ -79,7 +97,7 @@ def test_the_numpyro_example_finds_the_lower_tail_by_both_routes():
         assert comparison.sd == pytest.approx(streamed[name].sd, rel=0.1)
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_the_repeated_dose_example_fails_only_for_the_population():
     example = runpy.run_path(str(ROOT / "examples" / "repeated_doses.py"))
     assert example["conditional"].joint_tail > 0.05 >= example["population"].joint_tail
@@ -94,7 +112,7 @@ def test_a_missed_lag_shows_as_a_timing_error():
     assert example["with_lag"].joint_tail > 0.05
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_a_planted_error_is_ranked_first_and_recovered():
     example = runpy.run_path(str(ROOT / "examples" / "planted_error.py"))
     ranking, mended = example["explanation"].parameters, example["mended"]

@@ -17,6 +17,7 @@ from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
 from jaxppc.core.validation import time_points
 from jaxppc.estimators.basis import Basis
+from jaxppc.estimators.cox import covariate_names
 from jaxppc.hazards.base import Hazard
 from jaxppc.hazards.predictions import Hazards, risk
 from jaxppc.hazards.targets import causes_of, for_target
@@ -33,13 +34,15 @@ def risk_discrepancy(
     *,
     time: str = "time",
     event: str = "event",
+    ipcw: Any = None,
     effects: Any = None,
 ) -> Float[Array, "stratum horizon"]:
     """D, the Kaplan-Meier risk minus the mean predicted risk, shaped `[stratum, horizon]`.
 
     The rows are those of `stratify(data, by).labels`. D is positive where the model predicts too few events, NaN past
     a stratum's last follow-up, and differentiable in the hazard's parameters. For a dict of competing hazards, `event`
-    holds the causes, and D is `[stratum, cause, horizon]`, from the Aalen-Johansen estimate.
+    holds the causes, and D is `[stratum, cause, horizon]`, from the Aalen-Johansen estimate. `ipcw` is as in
+    `check_events`.
     """
     trial, horizons = as_trial(data), time_points(horizons, "horizons")
     groups = Groups.of(stratify(trial, by))
@@ -50,7 +53,7 @@ def risk_discrepancy(
         if (causes := causes_of(target))
         else with_outcome(trial, time, event)
     )
-    basis = Basis.of(outcome, groups, causes=len(causes) or 1)
+    basis = Basis.of(outcome, groups, covariate_names(ipcw, "ipcw"), len(causes) or 1)
     observed = basis.table(outcome["time"], basis.events(outcome), groups, horizons).risk_at(horizons)
     predicted = mean_risk(target, trial, horizons, groups)
     # An undefined cell is a constant, so that masking it later leaves no NaN in a gradient.

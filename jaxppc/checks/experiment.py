@@ -11,12 +11,13 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.comparison.compare import Replicated
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.outcome import CAUSE, ONSETS
+from jaxppc.core.outcome import CAUSE, ONSETS, has_onsets
 from jaxppc.core.protocols import DROPPED_OUT, Columns, Failures, Summary, Unfinished, has_failed
 from jaxppc.core.refinement import TOO_COARSE, TOO_MANY, refined, refined_by
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 from jaxppc.engine.failure import ReplicateError
 from jaxppc.engine.program import OBSERVED, Job
+from jaxppc.simulation.censoring_law import EstimatedCensoring
 from jaxppc.simulation.chain import Chain
 from jaxppc.simulation.events import Events
 from jaxppc.simulation.missing import analysed, with_missing
@@ -38,6 +39,13 @@ class Experiment(Job):
         """Join a prepared model to a trial, and prepare the summaries."""
         require_summaries(summaries)
         prepared = tuple(as_summary(summary).prepare(trial) for summary in summaries.values())
+        modelled = [{*step.covariates} for step in model.steps if isinstance(step, EstimatedCensoring)]
+        for ipcw in filter(None, (getattr(summary.statistic, "ipcw", ()) for summary in prepared)):
+            if is_check and {*ipcw} not in modelled:
+                raise ValueError(
+                    "The weights come from a Cox model of the observed censoring, so replicates must be censored by "
+                    f"it too. Use ObservedCensoring(covariates={list(ipcw)}), or leave out ipcw."
+                )
         incomplete = tuple(name for name in trial if _may_be_missing(trial, name))
         return Experiment(model, trial, prepared, tuple(summaries), incomplete, is_check)
 
@@ -57,7 +65,7 @@ class Experiment(Job):
         if not is_traced(key) and has_failed(failures):
             return [], failures
         trial = self.trial
-        if ONSETS in columns and ONSETS in trial:
+        if ONSETS in columns and has_onsets(trial):
             onsets = _equally_wide(columns[ONSETS], trial[ONSETS])
             columns, trial = columns | {ONSETS: onsets[0]}, trial.with_columns({ONSETS: onsets[1]})
         self._require_observed_design(columns)
@@ -99,7 +107,7 @@ class Experiment(Job):
 
     def _require_observed_design(self, columns: Columns) -> None:
         for name, column in columns.items():
-            if name not in self.trial or name in (DROPPED_OUT, ONSETS):
+            if name not in self.trial or name == DROPPED_OUT or (name == ONSETS and has_onsets(self.trial)):
                 continue
             shape = self.trial[name].shape
             if shape != column.shape and (self.is_check or name in self.incomplete):
@@ -123,9 +131,9 @@ class Experiment(Job):
                 f"Summary {name!r} is stratified by {column!r}, which the model simulates. "
                 "Strata must be fixed by the design."
             )
+        outcome = {"time", "event"} | reads & {CAUSE, ONSETS}
         reads = set(self.trial) | written if WHOLE_TRIAL in reads else reads
         is_outcome = summary.statistic.reads_outcome
-        outcome = {"time", "event"} | reads & {CAUSE, ONSETS}
         unwritten = outcome - written if is_outcome else set() if reads & written else reads
         if unwritten or (self.is_check and not reads):
             raise ValueError(

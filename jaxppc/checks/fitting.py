@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 
@@ -66,7 +67,7 @@ class Fit(Readable):
     @property
     def uncertainty(self) -> ParameterUncertainty:
         """The hazard with normal errors in its parameters, or the logs of positive ones: for a check on other data."""
-        build = _HazardAt(self.maximum.likelihood)
+        build = _HazardAt(self.maximum.likelihood, self.entry)
         return ParameterUncertainty(build, mean=self.parameters.coordinates, covariance=self.maximum.covariance)
 
     def to_frame(self) -> pd.DataFrame:
@@ -109,6 +110,7 @@ class Fit(Readable):
 
 class _HazardAt(Module):
     likelihood: Likelihood
+    entry: str | None = eqx.field(static=True)
 
     def __call__(self, coordinates: Any) -> Hazard:
         return split_target(self.likelihood.hazard_at(coordinates))[0]
@@ -172,7 +174,7 @@ class Arguments(NamedTuple):
 
     @staticmethod
     def of(hazard: Any, *stated: Any) -> "Arguments":
-        defaults: tuple = ("time", "event", None, None, None)
+        defaults: tuple = ("time", "event", getattr(getattr(hazard, "build", None), "entry", None), None, None)
         if isinstance(fit := hazard, Fit):
             hazard, defaults = fit.hazard, (fit.time, fit.event, fit.entry, fit.effects, fit.maximum.likelihood.visits)
         return Arguments(hazard, *(default if x is None else x for x, default in zip(stated, defaults, strict=True)))

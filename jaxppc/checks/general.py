@@ -34,6 +34,7 @@ from jaxppc.simulation.chain import Chain, chain
 from jaxppc.simulation.events import Events
 from jaxppc.simulation.missing import MissingRule, under_rule
 from jaxppc.simulation.ready_made import ReadyMade
+from jaxppc.simulation.repeated import RepeatedEvents
 
 
 def simulate(
@@ -135,11 +136,13 @@ def check(
 
 
 def as_seen_by(model: Any, data: Any, missing: MissingRule) -> Trial:
-    """The trial under its rule for missing values, and with any causes coded as the model codes them."""
+    """The trial under its rule for missing values, and with the kind of events that the model has."""
     trial = under_rule(as_trial(data), missing)
     for step in chain(model).steps if is_traced(model) else chain(model).parts():
         if isinstance(step, Events) and (causes := causes_of(step.hazard)):
             trial = with_causes(trial, CAUSE, causes)
+        elif isinstance(step, RepeatedEvents):
+            trial = trial.with_design(events="repeated")
     return trial
 
 

@@ -15,6 +15,7 @@ from jaxppc.core.strata import columns_of
 from jaxppc.core.trial import Trial
 from jaxppc.io.coding import Coding
 from jaxppc.io.events import ObservedEvents
+from jaxppc.io.rows import canonical
 from jaxppc.io.table import Table
 
 MAX_PLAN_BYTES = 2**20
@@ -108,12 +109,15 @@ class Plan:
                 f"In '{self.path}', each cause needs a table [hazard.causes.NAME], and nothing else states them."
             )
         parts = section.get("causes", {None: {key: section[key] for key in _HAZARD if key in section}})
+        parts = {x and canonical(x): part for x, part in parts.items()}
         hazards = {
             x: self._hazard(part, "[hazard]" if x is None else f"[hazard.causes.{x}]") for x, part in parts.items()
         }
         table = self._table("data")
         stated = {key: x for key, x in columns.items() if key not in ("where", "entry")}
-        observed = ObservedEvents(table, Coding.of(table, causes=section.get("causes"), **stated), columns.get("where"))
+        observed = ObservedEvents(
+            table, Coding.of(table, causes=None if None in parts else parts, **stated), columns.get("where")
+        )
         read = [
             name for part in parts.values() for key in ("accelerated", "proportional") for name in part.get(key, ())
         ]
@@ -126,7 +130,7 @@ class Plan:
             data = self._with_schedule(data, options.pop("visits", None))
         options |= {"effects": ppc.RandomEffects(section["effects"])} if "effects" in section else {}
         if "end" in options:
-            options["censoring"] = ppc.ObservedCensoring(end=options.pop("end"), covariates=options.get("ipcw"))
+            options["censoring"] = ppc.ObservedCensoring(end=options.pop("end"))
         options |= {key: section[key] for key in ("refit", "clock", "most") if key in section}
         result = ppc.check_events(hazards.get(None, hazards), data, entry=columns.get("entry"), **options)
         details = {"Observed": f"{table.source}: {observed.row_counts}"}

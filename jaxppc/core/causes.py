@@ -14,9 +14,11 @@ MAX_CAUSES = 15
 def with_causes(trial: Trial, column: str, causes: tuple[Any, ...]) -> Trial:
     """The trial with the columns `CAUSE` and "event", from one that holds these labels.
 
-    Beside a column `CAUSE`, "event" is only a flag.
+    Beside a column `CAUSE`, an "event" of 0 and 1 is only a flag.
     """
-    column = CAUSE if column == "event" and CAUSE in trial else column
+    has_flag = "event" in trial and "event" not in trial.levels and not is_traced(trial["event"])
+    has_flag = has_flag and CAUSE in trial and bool(np.isin(trial["event"], (0, 1)).all())
+    column = CAUSE if column == "event" and CAUSE in trial and (has_flag or column not in trial) else column
     if column == CAUSE and (column not in trial or trial.design.causes == causes):  # Only simulated, or coded already.
         return trial.with_design(causes=causes)
     if trial[column].dtype == bool or is_traced(trial[column]):
@@ -31,6 +33,9 @@ def with_causes(trial: Trial, column: str, causes: tuple[Any, ...]) -> Trial:
     remedy = known_causes(causes)
     trial.require(~trial.is_missing(column), lambda row: f"column {column!r} has no cause", remedy)
     trial.require(codes >= 0, lambda row: f"the cause {trial.label(column, row)!r} is unknown", remedy)
+    if has_flag and column == CAUSE:
+        remedy = "Make the cause 0 or 'censored' exactly where there is no event."
+        trial.require((codes > 0) == trial["event"], lambda _: "the columns 'event' and 'cause' disagree", remedy)
     return trial.with_numbers({CAUSE: codes, "event": codes > 0}).with_design(causes=causes)
 
 

@@ -58,6 +58,11 @@ def visits_of(trial: Trial, stated: Any) -> AnyArray | None:
     return trial[VISITS]
 
 
+def has_onsets(trial: Trial) -> bool:
+    """Whether the column `ONSETS` holds repeated events, and is not just named so."""
+    return trial.design.events == "repeated" and ONSETS in trial
+
+
 def padded(rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     """`[size, k]`: the values of each row in increasing order, then inf."""
     order, counts = np.lexsort((values, rows)), np.bincount(rows, minlength=size)

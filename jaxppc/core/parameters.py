@@ -26,9 +26,12 @@ class _Entry(NamedTuple):
 
     @property
     def stems(self) -> list[str]:
-        """The names of its array or number, from short to long. A standard deviation is always called so."""
+        """The names of its array or number, from short to long. They always name a cause, or an SD."""
         shortest = 2 if self.path[-2:-1] == ("sd",) or self.path[-1].isdigit() else 1
-        return [".".join(self.path[-size:]) for size in range(shortest, len(self.path) + 2)]
+        stems = [".".join(self.path[-size:]) for size in range(shortest, len(self.path) + 2)]
+        if "causes" not in self.path[:-2]:
+            return stems
+        return [f"{self.path[self.path.index('causes') + 1]}.{stem}" for stem in stems]
 
     def answers_to(self, name: str) -> bool:
         """Its own names, and those of any array or part of the model that holds it."""

@@ -31,6 +31,7 @@ def interval_events(
            [4., 8.]])
     """
     trial = as_trial(data)
+    trial = trial.with_design(id=id) if (id := _named(trial, id)) in trial else trial
     start, stop = intervals_of(trial, left, right)
     trial.require(
         start < stop, lambda row: f"both ends are {start[row]:g}", "Give the last visit before the event too."
@@ -49,7 +50,7 @@ def interval_events(
     if is_planned:  # Visits that were missed around an event tell how often earlier ones were.
         missed, attended = is_inside[has_event].sum(), has_event.sum() + np.sum(has_event & (start > 0))
         is_missed = np.random.default_rng(1).random(schedule.shape) * (missed + attended) < missed
-        is_inside |= is_missed & (schedule < just_before(start)[:, None])
+        is_inside |= is_missed & ((schedule < just_before(start)[:, None]) | (schedule > just_after(stop)[:, None]))
     else:
         trial.require(
             ~(is_inside.any(axis=1) & has_event),
@@ -58,7 +59,7 @@ def interval_events(
         )
     outcome = {"time": np.where(has_event, stop, start), "event": has_event}
     goes_on = ((schedule > just_after(outcome["time"])[:, None]) & (schedule < np.inf)).any(axis=1)
-    is_whole = not is_planned and goes_on.any() and not goes_on[~has_event].any()
+    is_whole = goes_on.any() and not goes_on[~has_event].any()
     trial = with_visits(trial.with_numbers(outcome), np.sort(np.where(is_inside, np.inf, schedule), axis=1))
     return trial if is_whole else continued(trial.with_design(continues_visits=True), np.zeros(trial.n_subjects, int))
 
@@ -69,6 +70,11 @@ def with_visits(trial: Trial, visits: np.ndarray) -> Trial:
     return trial.with_numbers({VISITS: visits}).with_design(events="interval")
 
 
+def _named(table: Trial, name: str) -> str:
+    """The column of this name, in any letter case."""
+    return name if name in table else next((x for x in table if x.lower() == name.lower()), name)
+
+
 def _schedule(trial: Trial, visits: Any, id: str, time: str, is_planned: bool) -> np.ndarray:
     if is_planned:
         return np.tile(time_points(visits, "visits", increasing=True, finite=True), (trial.n_subjects, 1))
@@ -76,7 +82,10 @@ def _schedule(trial: Trial, visits: Any, id: str, time: str, is_planned: bool) -
         times = as_floats(trial.numbers(visits), visits).reshape(trial.n_subjects, -1)
         subject, times = np.nonzero(times < np.inf)[0], times[times < np.inf]
     else:
-        subject, times = subject_of(trial.with_design(id=id), table := as_trial(visits), id), table.finite_numbers(time)
+        subject, times = (
+            subject_of(trial.with_design(id=id), table := as_trial(visits), id),
+            table.finite_numbers(_named(table, time)),
+        )
     return padded(subject[times > 0], times[times > 0], trial.n_subjects)
 
 
@@ -84,22 +93,26 @@ def continued(trial: Trial, stratum: np.ndarray) -> Trial:
     """After an event, each next visit, or the lack of one, is that of someone free of it at about the same time."""
     if not trial.design.continues_visits:
         return trial
-    generator, time, event = np.random.default_rng(0), trial["time"], trial["event"]
+    generator, time, event = np.random.default_rng(0), trial["time"].copy(), trial["event"]
     own = np.where(trial[VISITS] <= just_after(time)[:, None], trial[VISITS], np.inf)
     following = np.pad(own[:, 1:], ((0, 0), (0, 1)), constant_values=np.inf)
     is_free = np.where(event[:, None], following, own) < np.inf
     subjects, times = [np.nonzero(own < np.inf)[0]], [own[own < np.inf]]
-    for code in np.unique(stratum):
-        is_donor, rows = is_free & (stratum == code)[:, None], np.flatnonzero(event & (stratum == code))
-        order, now = np.argsort(own[is_donor]), time[rows]
+    waiting = event.copy()
+    # Once nobody in a stratum is still free of the event, all strata lend their visits.
+    for pool in [*(stratum == code for code in np.unique(stratum)), None]:
+        is_donor = is_free if pool is None else is_free & pool[:, None]
+        rows, order = np.flatnonzero(waiting if pool is None else waiting & pool), np.argsort(own[is_donor])
         starts, nexts = own[is_donor][order], following[is_donor][order]
-        while len(rows) and len(starts):
+        while len(starts) and len(rows := rows[(just_before(time[rows]) <= starts[-1]) | (pool is None)]):
+            now = time[rows]
             low, high = starts.searchsorted(just_before(now)), starts.searchsorted(just_after(now), side="right")
             low, high = np.maximum(low - (low == high), 0), np.minimum(high + (low == high), len(starts))
             drawn = nexts[generator.integers(low, high)]
             goes_on = (drawn > just_after(now)) & (drawn < np.inf)
-            rows, now = rows[goes_on], drawn[goes_on]
-            subjects, times = [*subjects, rows], [*times, now]
+            waiting[rows], rows = goes_on, rows[goes_on]
+            time[rows] = drawn[goes_on]
+            subjects, times = [*subjects, rows], [*times, drawn[goes_on]]
     return with_visits(trial, padded(np.concatenate(subjects), np.concatenate(times), trial.n_subjects))
 
 

@@ -1,9 +1,11 @@
 """Divide replicates into chunks, and run them on every core or device of this host."""
 
+import contextlib
 import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, TypeVar
 
 import equinox as eqx
@@ -54,7 +56,12 @@ class Runner:
         """Of each summary. The host's part shows them only by running, once for each program."""
         if (lanes := self.chunking.lanes) not in (known := self.program.finished_shapes):
             blank = [_blank_batch(x, lanes) for x in self.program.split.shapes[0]]
-            known[lanes] = [x.shape[:-2] for x in finish_chunk(self._host_job, blank, 1)]
+            with ThreadPoolExecutor(1) as thread:
+                finished = thread.submit(finish_chunk, self._host_job, blank, 1)
+                if any(isinstance(x, Unfinished) for x in blank):  # The host's part may compile too: use two cores.
+                    with contextlib.suppress(RuntimeError, ValueError):  # The run meets it again, and explains it.
+                        self.program.bytes_needed(self.devices[0], self.chunking)
+            known[lanes] = [x.shape[:-2] for x in finished.result()]
         return known[lanes]
 
     @property

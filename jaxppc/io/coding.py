@@ -13,6 +13,7 @@ from jaxppc.io import records
 from jaxppc.io.rows import Rows, canonical, shown
 from jaxppc.io.table import Table
 
+_MOST_OPEN = 0.1  # Of the subjects with repeated events, few can have one at the very end of their follow-up.
 FILLER = "filler"
 UNWANTED = (records.EXCLUDED, records.COMMENT)
 
@@ -168,9 +169,14 @@ class Coding(NamedTuple):
         )
         latest = _latest(time[is_event], cell[is_event], len(last))
         is_open = latest > _latest(time[~is_event], cell[~is_event], len(last))
-        if self.end is None and is_open.sum() == np.sum(latest >= 0) and len(np.unique(latest[is_open])) > 2:
+        if (
+            not (self.end or self.start)
+            and is_open.sum() > _MOST_OPEN * np.sum(latest >= 0)
+            and len(np.unique(latest[is_open])) > 2
+        ):
             raise ValueError(
-                f"In {rows.source}, follow-up always ends at a subject's last event, which would overstate their rate. "
+                f"In {rows.source}, follow-up ends at the last event of {is_open.sum():,} subjects, such as "
+                f"{shown(rows[self.id or ''][is_open[cell].argmax()])}, which would overstate their rate. "
                 "Give each subject a closing row without an event, or name the column of that time with end=."
             )
         return end

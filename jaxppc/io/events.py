@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.outcome import CAUSE
+from jaxppc.core.outcome import CAUSE, ONSETS
 from jaxppc.core.protocols import Columns
 from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.trial import Trial
@@ -55,9 +55,17 @@ class ObservedEvents:
             is_first = ~pd.Series(self.subjects.codes).duplicated().to_numpy()
             rows.require(is_first, id, "has a subject with several outcomes", "Choose one row for each with where=.")
         subject = self.subjects.codes_of(chosen[id])
-        is_later = (self.time[subject] == 0) & ~self.event[subject] & (chosen.numbers(self.coding.time) > 0)
+        is_open = (self.time == 0) & ~self.event
+        if ONSETS in self.outcome and self.coding.end is None:
+            is_open |= (self.outcome[ONSETS] == self.time[:, None]).any(axis=1)
+        is_later = is_open[subject] & (chosen.numbers(self.coding.time) > self.time[subject])
         remedy = "Give each subject a row for their event or censoring, with EVID 0 and MDV 0."
-        chosen.require((subject >= 0) & ~(is_later & ("RTTE" not in rows)), id, "has a subject with no outcome", remedy)
+        chosen.require(
+            (subject >= 0) & ~(is_later & ("RTTE" not in rows)),
+            id,
+            "has a subject with no outcome, or no end of follow-up",
+            remedy,
+        )
 
     def columns_to_compare(self, table: Table, by: Sequence[str] = ()) -> list[str]:
         """The columns of another table that `chosen` and `subjects_of` read."""

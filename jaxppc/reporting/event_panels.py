@@ -27,12 +27,12 @@ def survival(ax: Axes, result: EventResult, stratum: int) -> None:
     if 0 < np.sum(~event) <= _MOST_CENSORING_TICKS:
         ax.plot(time[~event], curve[~event], "|", ms=4, mew=0.6, color=style.OBSERVED, label="Censored")
     mark_outside(ax, times, row.observed, row, size=3.5)
-    end = times[-1] or 1
+    start, end = 0 if table.entries is None else table.entries.min(), times[-1] or 1
     if (thin_from := time[-FEW] if len(time) >= FEW else 0) < end:
         ax.axvspan(thin_from, end, color="black", alpha=0.06, lw=0, label=f"Fewer than {FEW} at risk")
-    ax.set_xlim(0, end)
-    ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end))
-    ticks = ticks[ticks <= end * (1 + 1e-9)]
+    ax.set_xlim(start, end)
+    ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(start, end))
+    ticks = ticks[(ticks >= start) & (ticks <= end * (1 + 1e-9))]
     ax.set_xticks(ticks)
     style.finish(
         ax, result.labels[stratum], result.trial.time_name, "Free of every cause" if result.causes else "Survival"
@@ -47,7 +47,7 @@ def _risk_table(ax: Axes, times: np.ndarray, at_risk: np.ndarray) -> None:
             ha=alignment, size=style.SMALL, color=colour, annotation_clip=False,
         )  # fmt: skip
 
-    write("At risk", 0, -6 - 3 * len(str(at_risk[0])), "right", style.MUTED)
+    write("At risk", ax.get_xlim()[0], -6 - 3 * len(str(at_risk[0])), "right", style.MUTED)
     for time, number in zip(times, at_risk, strict=True):
         write(str(number), time, 0, "center", style.OBSERVED)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
-from jaxppc.core.outcome import CAUSE, ONSETS, just_after
+from jaxppc.core.outcome import CAUSE, ONSETS, has_onsets, just_after
 from jaxppc.core.protocols import FAILED, Step
 from jaxppc.core.trial import MissingColumnError, Trial
 from jaxppc.core.validation import number, require_rows
@@ -56,7 +56,7 @@ def censor(trial: Trial, limit: AnyArray) -> dict[str, AnyArray]:
     outcome = {"time": jnp.minimum(time, limit), "event": (trial["event"] != 0) & (time <= just_after(limit))}
     if trial.design.causes and CAUSE in trial:
         outcome[CAUSE] = trial[CAUSE] * outcome["event"]
-    if ONSETS in trial:
+    if has_onsets(trial):
         outcome[ONSETS] = jnp.where(trial[ONSETS] <= just_after(outcome["time"])[:, None], trial[ONSETS], jnp.inf)
     return outcome
 

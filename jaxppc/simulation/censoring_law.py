@@ -48,6 +48,7 @@ class EstimatedCensoring(Censoring):
     origin: AnyArray | None  # [subject], from which the law's time runs
     end: AnyArray
     lookup: tuple[AnyArray, AnyArray] | None
+    covariates: tuple[str, ...] = eqx.field(static=True)
     scheme: str = eqx.field(static=True)
 
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
@@ -100,7 +101,8 @@ class EstimatedCensoring(Censoring):
         if np.isinf(ends).all():
             return "none, because nobody in the trial was censored: follow-up is unlimited"
         end = f"{ends[0]:g}" if len(ends) == 1 else "each stratum's longest follow-up"
-        return f"the observed follow-up, by the {self.scheme}, ending at {end}"
+        is_relative = self.origin is not None and self.end == np.inf
+        return f"the observed follow-up, by the {self.scheme}, ending at {end}{' after entry' * is_relative}"
 
 
 def lookup_table(law: CensoringLaw) -> tuple[np.ndarray, np.ndarray]:

@@ -58,7 +58,9 @@ def expected_counts(
     return to_jax(sum_within(seen, Groups.of(strata)))
 
 
-def censoring_steps(censoring: Any, trial: Trial, strata: Strata) -> tuple[Censoring, ...]:
+def censoring_steps(
+    censoring: Any, trial: Trial, strata: Strata, covariates: tuple[str, ...] = ()
+) -> tuple[Censoring, ...]:
     """Censoring of a known law, prepared for this trial."""
     if trial.design.events == "interval":
         if censoring is not None:
@@ -68,7 +70,10 @@ def censoring_steps(censoring: Any, trial: Trial, strata: Strata) -> tuple[Censo
         censoring if isinstance(censoring, list | tuple) else [ObservedCensoring() if censoring is None else censoring]
     )
     if all(map(callable, steps)):
-        steps = [step.within(strata) if isinstance(step, ObservedCensoring) else step for step in chain(*steps).steps]
+        steps = [
+            step.within(strata, covariates) if isinstance(step, ObservedCensoring) else step
+            for step in chain(*steps).steps
+        ]
         laws = tuple(step for step in chain(*steps).prepare(trial).steps if isinstance(step, Censoring))
         if len(laws) == len(steps):
             return laws

@@ -8,6 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.groups import Groups
+from jaxppc.core.module import replaced
 from jaxppc.core.ordering import sort_within
 from jaxppc.core.outcome import as_outcome, just_after, with_outcome
 from jaxppc.core.protocols import Step
@@ -50,13 +51,9 @@ class ObservedCensoring(Step):
     def __call__(self, key: PRNGKeyArray, trial: Trial) -> dict[str, AnyArray]:
         raise ValueError("ObservedCensoring needs the observed trial first. Call its prepare(trial), or use simulate.")
 
-    def within(self, strata: By) -> "ObservedCensoring":
-        """This scheme in these strata, unless it states its own."""
-        return (
-            self
-            if self.by is not None
-            else ObservedCensoring(strata, end=self.end, conditional=self.conditional, covariates=self.covariates)
-        )
+    def within(self, strata: By, covariates: tuple[str, ...]) -> "ObservedCensoring":
+        """This scheme with these strata and covariates, unless it states its own."""
+        return replaced(self, by=strata if self.by is None else self.by, covariates=self.covariates or covariates)
 
     def prepare(self, observed: Trial) -> "EstimatedCensoring":
         if is_traced(observed["time"], observed["event"], self.end):
@@ -97,6 +94,7 @@ class ObservedCensoring(Step):
             origin,
             np.asarray(np.inf if self.end is None else self.end),
             lookup_table(law) if is_plain else None,
+            self.covariates,
             self._scheme(strata.columns, origin is not None),
         )
 

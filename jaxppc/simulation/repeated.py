@@ -14,7 +14,7 @@ from jaxtyping import PRNGKeyArray
 from jaxppc.core.arrays import AnyArray, is_traced
 from jaxppc.core.draws import exponential, subject_keys
 from jaxppc.core.module import replaced
-from jaxppc.core.outcome import ONSETS, just_after, just_before
+from jaxppc.core.outcome import ONSETS, has_onsets, just_after, just_before
 from jaxppc.core.protocols import Columns
 from jaxppc.core.refinement import TOO_MANY, Refinable
 from jaxppc.core.trial import Trial
@@ -71,7 +71,7 @@ class RepeatedEvents(Events, Refinable):
         return outcome | failures | {TOO_MANY: overflows}
 
     def prepare(self, observed: Trial) -> "RepeatedEvents":
-        if self.most is not None or ONSETS not in observed:
+        if self.most is not None or not has_onsets(observed):
             return self
         # Among millions of simulated subjects, some have far more events than any in the trial.
         most = min(8 * (observed[ONSETS].shape[1] // 4 + 2) - 1, MAX_EVENTS)

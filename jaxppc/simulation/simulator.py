@@ -15,7 +15,7 @@ from jaxppc.core.arrays import AnyArray, as_parameters, as_tree, function_name, 
 from jaxppc.core.draws import subject_keys, with_any_sampler
 from jaxppc.core.labels import refuse_label_comparison
 from jaxppc.core.layout import subjects_last
-from jaxppc.core.outcome import ONSETS
+from jaxppc.core.outcome import ONSETS, has_onsets
 from jaxppc.core.protocols import DROPPED_OUT, FAILED, Columns, Failures, Step
 from jaxppc.core.trial import WHOLE_TRIAL, Trial
 
@@ -132,7 +132,7 @@ def invalid_values(columns: Columns, trial: Trial, source: str) -> Failures:
     is_outcome = all(name in updated and updated[name].ndim == 1 for name in ("time", "event"))
     failures = {}
     for name, column in columns.items():
-        if is_outcome and name == ONSETS:
+        if name == ONSETS and has_onsets(updated):
             fault, valid = (
                 "times that are negative, NaN or out of order",
                 column >= jnp.pad(column[:, :-1], ((0, 0), (1, 0))),

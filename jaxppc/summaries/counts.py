@@ -9,7 +9,7 @@ from jax import lax
 from jaxppc.core.arrays import AnyArray, namespace
 from jaxppc.core.groups import Groups
 from jaxppc.core.layout import materialised
-from jaxppc.core.outcome import ONSETS, just_after, open_at_zero
+from jaxppc.core.outcome import ONSETS, has_onsets, just_after, open_at_zero
 from jaxppc.core.platform import platform
 from jaxppc.core.protocols import Axis
 from jaxppc.core.sums import sum_within
@@ -30,7 +30,7 @@ class _Counts(OutcomeSummary):
     def columns(self, trial: Trial) -> tuple[AnyArray, ...]:
         """The times `[event, subject]` of events, and inf for none."""
         time, event = super().columns(trial)
-        if ONSETS in trial:
+        if has_onsets(trial):
             return (self.guarded(trial[ONSETS]).swapaxes(0, 1),)
         return (namespace(time, event).where(event, time, np.inf)[None],)
 

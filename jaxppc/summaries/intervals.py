@@ -46,7 +46,8 @@ class Turnbull(OutcomeSummary):
             middles.searchsorted(x) if xp is np else (middles[:, None] < x).sum(axis=0, dtype=np.int32)
             for x in (around[:, 0], around[:, 1])
         )
-        stop = xp.maximum(last, 1)
+        is_late = event & (around[:, 1] > self.grid[-1] * (1 + 1e-6))  # Another program may have more visits.
+        event, last, stop = event & ~is_late, xp.where(is_late, before, last), xp.maximum(last, 1)
         return (xp.where(event, xp.minimum(before, stop - 1) * len(self.grid) + stop, last * len(self.grid)),)
 
     def evaluate(self, columns: tuple[AnyArray, ...], groups: Groups) -> AnyArray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxppc.core.arrays import AnyArray, align, namespace
 from jaxppc.core.groups import Groups
-from jaxppc.core.outcome import ONSETS
+from jaxppc.core.outcome import ONSETS, has_onsets
 from jaxppc.core.protocols import Axis
 from jaxppc.core.sums import sum_within
 from jaxppc.core.trial import Trial
@@ -19,7 +19,7 @@ from jaxppc.summaries.rates import MAX_CATEGORIES
 
 
 def _onsets(summary: OutcomeSummary, trial: Trial) -> tuple[AnyArray, AnyArray]:
-    if ONSETS not in trial:
+    if not has_onsets(trial):
         raise ValueError(f"{type(summary).__name__} needs a trial from repeated_events, and the step RepeatedEvents.")
     return summary.guarded(trial[ONSETS]), OutcomeSummary.columns(summary, trial)[0]
 

@@ -158,7 +158,7 @@ def exponential_arms(seed, rates, size, unit):
     return {"x": x, "time": np.minimum(onset, 28), "event": onset <= 28}
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_times_in_whole_days_raise_no_false_alarms():
     hazard = ppc.Proportional(ppc.Exponential(0.03), {"x": np.log(2)})
     results = [

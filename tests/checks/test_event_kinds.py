@@ -28,7 +28,7 @@ KINDS = [
 RATE = ppc.Exponential(0.1)
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_has_5_percent_false_alarms_and_finds_a_planted_error(kind):
     studies = STUDY["run_studies"](kind, True, 60, 99)
@@ -38,7 +38,7 @@ def test_each_kind_has_5_percent_false_alarms_and_finds_a_planted_error(kind):
     assert STUDY["run_studies"](kind, False, 8, 99)["alarm"].sum() >= 5
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_predictions_are_the_mean_of_the_replicates_and_have_gradients(kind):
     model, data, options = STUDY["KINDS"][kind](STUDY["Subjects"](0), True)
@@ -183,6 +183,59 @@ def test_a_plan_checks_each_kind_from_a_table_and_from_a_hazard(name, tmp_path):
         assert_allclose(calibration["observed"], result.calibration["observed"], atol=1e-9)
 
 
+def test_columns_that_are_only_named_like_outcomes_change_nothing():
+    others = {"cause": ["heart", "none"], "onsets": [1, 2], "visits": [3, 4]}
+    plain, named = (ppc.check_events(RATE, data, replicates=39).to_frame() for data in (SUBJECTS, SUBJECTS | others))
+    pd.testing.assert_frame_equal(plain, named)
+
+
+def test_a_table_is_weighted_by_its_own_censoring():
+    generator, x = np.random.default_rng(0), np.linspace(0, 2, 300)
+
+    def trial(slope):
+        onset, end = (
+            generator.exponential(30 / np.exp(x / 2)),
+            np.minimum(generator.exponential(90 / np.exp(slope * x)), 28),
+        )
+        return pd.DataFrame({"ID": range(300), "x": x, "TIME": np.minimum(onset, end), "DV": 1 * (onset <= end)})
+
+    result = ppc.vpc_events(trial(1.2), pd.concat([trial(0).assign(REP=k) for k in range(60)]), ipcw="x", horizons=[14])
+    assert_allclose(result.predicted_risk, np.mean(-np.expm1(-14 / 30 * np.exp(x / 2))), atol=0.015)
+
+
+def test_simulated_intervals_may_have_other_visits():
+    table, options, _ = simulated_tables()["interval"]
+    obs = table.query("REP == 0").drop(columns="REP")
+    obs = obs.assign(L=obs["L"].clip(upper=8), R=obs["R"].where(obs["R"] <= 8))
+    result = ppc.vpc_events(obs, table, horizons=[8], **options)
+    assert_allclose(result.predicted_risk, np.mean(table["R"] <= 8))
+
+
+def test_visits_go_on_in_a_stratum_where_everyone_has_had_the_event():
+    data = {"arm": [0, 0, 1, 1, 1], "left": [0, 0, 14, 14, 0], "right": [7, 7, None, None, None]}
+    result = ppc.check_events(RATE, ppc.interval_events(data, [7, 14]), horizons=[7, 14], by="arm", replicates=39)
+    assert_allclose(result.expected_counts[1], -2 * np.diff(np.exp([0, -0.7, -1.4])))
+
+
+def test_a_fit_with_late_entry_is_checked_on_its_own_time_scale():
+    generator = np.random.default_rng(0)
+    age, stay = generator.uniform(55, 80, 200), generator.exponential(10, 200)
+    data = {"age": age, "time": age + np.minimum(stay, 5), "event": stay <= 5}
+    fit = ppc.fit(RATE, data, entry="age")
+    refitted, uncertain = (ppc.check_events(model, data, replicates=199) for model in (fit, fit.uncertainty))
+    assert refitted.settings.refits and refitted.horizons.tolist() == [60, 65, 70, 75]
+    assert_allclose(refitted.predicted_risk[0], -np.expm1(-fit.hazard.rate * (refitted.horizons - age.min())))
+    assert_allclose(uncertain.predicted_risk, refitted.predicted_risk, atol=0.01)
+    assert min(refitted.joint_tail, uncertain.joint_tail) > 0.05
+
+
+def test_events_on_a_few_times_are_taken_as_found_at_visits():
+    found = np.ceil(np.random.default_rng(0).exponential(10, 200) / 7) * 7
+    result = ppc.check_events(RATE, {"time": np.minimum(found, 21), "event": found <= 21}, replicates=199)
+    assert "rounded up to 3 visits" in result.settings.model and result.joint_tail > 0.05
+
+
+NONMEM = {"ID": [1, 1, 2], "TIME": [5, 28, 28], "DV": [1, 0, 0], "EVID": [0, 2, 0]}
 SUBJECTS = {"id": ["a", "b"], "time": [2.0, 3], "event": [1, 0]}
 RECORDS = {"id": ["a", "b", "b"], "start": [0, 0, 2], "stop": [4, 3, 5], "event": [0, 1, 0]}
 
@@ -201,6 +254,13 @@ RECORDS = {"id": ["a", "b", "b"], "start": [0, 0, 2], "stop": [4, 3, 5], "event"
         (lambda: ppc.repeated_events({"id": ["b", "b"], "time": [3, 5], "event": [0, 1]}), "'b' .* after the end"),
         (lambda: ppc.repeated_events(SUBJECTS | {"last": [1, 3]}, end="last"), "'a' .* after the end"),
         (lambda: ppc.check_events(RATE, SUBJECTS, censoring=ppc.FollowUp(2.5)), "'b'.* past the end of follow-up"),
+        (lambda: ppc.repeated_events(NONMEM), "no end of follow-up: 1 in"),
+        (lambda: ppc.check_events({1: RATE, 2: RATE}, SUBJECTS | {"cause": [1, 2]}), "'b'.* disagree"),
+        (lambda: ppc.check_events(RATE, SUBJECTS | {"id": ["a", "a"]}), "'a'.* repeats.*first_events"),
+        (
+            lambda: ppc.check_events(RATE, SUBJECTS | {"x": [0, 1]}, ipcw="x", censoring=ppc.Dropout(RATE)),
+            "censored by it",
+        ),
         (lambda: ppc.check_events(RATE, SUBJECTS, clock="gap"), "repeated_events"),
         (lambda: ppc.check_events({1: RATE, 2: RATE}, SUBJECTS, refit=True), "refitted only"),
         (lambda: ppc.fit(RATE, ppc.repeated_events(SUBJECTS)), "does not take repeated events"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-pytestmark = pytest.mark.optimised
+pytestmark = pytest.mark.slow
 run_studies, run_visit_studies, run_refit_studies = (
     runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / name))["run_studies"]
     for name in ("event_study.py", "visit_study.py", "refit_study.py")

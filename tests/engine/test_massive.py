@@ -120,6 +120,7 @@ def test_three_devices_give_the_same():
     assert_same(np.load("out.npz"), numbers(check()))
 
 
+@pytest.mark.slow
 def test_a_lost_host_ends_the_run_and_two_hosts_resume_it():
     first, second = two_hosts("run.ppc", KILLED_AT="15000")
     assert "A host was lost" in errors_of(first, second)[0] and first.returncode != 0

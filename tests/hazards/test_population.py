@@ -53,7 +53,8 @@ def assert_one_target(result):
         assert np.all(np.abs(comparison.mean - analytic) < 4 * comparison.sd / np.sqrt(comparison.replicates))
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
+@pytest.mark.slow
 def test_conditional_and_population_targets(trial):
     def rate(params, t, subject):
         return 0.04 * jnp.exp(subject["eta"] + 0.3 * subject["auc"] * jnp.exp(subject["eta"] - 0.1 * t))

@@ -21,7 +21,6 @@ from jaxppc.estimators.table import LifeTable
 from jaxppc.hazards.base import Hazard
 from jaxppc.hazards.targets import causes_of
 from jaxppc.simulation.expected import censoring_steps, seen_probabilities
-from jaxppc.simulation.observed_censoring import ObservedCensoring
 from jaxppc.summaries.grouping import GroupedSummary, InGroups
 from jaxppc.summaries.intervals import visit_grid
 
@@ -49,15 +48,15 @@ class Schedule(NamedTuple):
         """The horizons, then the times of the curve."""
         return np.append(self.horizons, self.times)
 
-    def completed(self, last: float, visits: np.ndarray | None) -> "Schedule":
-        """With defaults for a trial whose follow-up ends at `last`."""
-        counted_to = [last] if self.horizons is None or self.horizons[-1] == 0 else []
-        horizons = round_times(last, visits) if self.horizons is None else self.horizons
+    def completed(self, start: float, last: float, visits: np.ndarray | None) -> "Schedule":
+        """With defaults for a trial whose follow-up runs from `start` to `last`."""
+        counted_to = [last] if self.horizons is None or self.horizons[-1] <= start else []
+        horizons = round_times(last, visits, start) if self.horizons is None else self.horizons
         return Schedule(
             horizons,
-            curve_times(last, visits) if self.times is None else self.times,
-            np.unique([0, *horizons, *counted_to]) if self.edges is None else self.edges,
-            np.append(0, curve_times(last, visits, _COARSE_POINTS)),
+            curve_times(last, visits, start=start) if self.times is None else self.times,
+            np.unique([min(start, horizons[0]), *horizons, *counted_to]) if self.edges is None else self.edges,
+            np.union1d(start, curve_times(last, visits, _COARSE_POINTS, start)),
         )
 
 
@@ -79,7 +78,8 @@ class EventDesign(NamedTuple):
         trial: Trial, strata: Strata, stated: Schedule, kind: Single, summaries: Any, visits: Any, censoring: tuple = ()
     ) -> "EventDesign":
         grid = visit_grid(trial)[1:] if trial.design.events == "interval" else visits
-        schedule, groups = stated.completed(last_time(trial), grid), Groups.of(strata, with_all=True)
+        start = 0.0 if trial.entry is None else trial.entry.min()
+        schedule, groups = stated.completed(start, last_time(trial), grid), Groups.of(strata, with_all=True)
         chosen = None if summaries is None else (summaries,) if isinstance(summaries, str) else tuple(summaries)
         return EventDesign(trial, strata, groups, schedule, visits, censoring, kind, chosen)
 
@@ -100,9 +100,7 @@ class EventDesign(NamedTuple):
             visits = kind.recording_times(trial, [x for x in (*stated, trial.entry) if x is not None])
         events = kind.step(hazard, None if visits is False else visits)
         visits_of(trial, events.visits)
-        if censoring is None and kind.ipcw:
-            censoring = ObservedCensoring(covariates=kind.ipcw)
-        laws = censoring_steps(censoring, trial, strata)
+        laws = censoring_steps(censoring, trial, strata, kind.ipcw)
         events.require_consistent(trial)
         for law in laws:
             law.require_consistent(trial)

@@ -146,6 +146,7 @@ class Intervals(Single):
 
     def predicted(self, design: "EventDesign", target: Hazard, times: np.ndarray) -> AnyArray:
         grid = visit_grid(design.trial)
+        grid = np.union1d(grid, times[times > grid[-1]])
         return between_points(mean_risk(target, design.trial, grid, design.groups), grid, times)
 
     def se(self, design: "EventDesign", table: LifeTable) -> None:
@@ -216,7 +217,7 @@ def kind_of(trial: Trial, ipcw: Any, clock: Clock | None = None, most: int | Non
         require_clock(clock or "calendar")
         return Repeats((), clock or "calendar", most)
     if clock is not None or most is not None:
-        raise ValueError("clock and most are for repeated events. Pass the data through repeated_events first.")
+        raise ValueError("clock and most need repeated events. Use repeated_events, or in a plan repeated = true.")
     return (Intervals if design.events == "interval" else Causes if design.causes else Single)(ipcw)
 
 

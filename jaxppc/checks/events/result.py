@@ -111,7 +111,9 @@ class EventResult(CheckResult):
     def counts(self) -> pd.DataFrame:
         """Observed against expected events, for each stratum, cause and interval. `at_risk` is at its start."""
         table, starts = self.trial.life_table, self.trial.edges[:-1]
-        at_risk = self._for_each_cause(table.at_risk(starts if table.entries is None else np.maximum(starts, 1e-30)))
+        at_risk = self._for_each_cause(
+            table.at_risk(starts if table.entries is None else np.append(starts[0] * (1 + 1e-7) + 1e-30, starts[1:]))
+        )
         frame = self["counts"].to_frame()
         frame = frame.assign(at_risk=at_risk, expected=self.expected_counts.ravel(), thin=at_risk < FEW)
         leading = [*self._rows, "interval", "at_risk", "observed", "expected", "lower", "upper"]

@@ -35,18 +35,20 @@ def evident_visits(time: np.ndarray, event: np.ndarray, stated: list[np.ndarray]
     return visits if np.isin(np.concatenate([[0], *stated]), [0, *visits, np.inf]).all() else None
 
 
-def curve_times(last: float, visits: np.ndarray | None, points: int = 50) -> np.ndarray:
+def curve_times(last: float, visits: np.ndarray | None, points: int = 50, start: float = 0.0) -> np.ndarray:
     """Evenly spaced up to the last follow-up, but on visits if there are any."""
-    times = np.linspace(0, last, points + 1)[1:]
+    times = np.linspace(start, last, points + 1)[1:]
     return times if visits is None else on_visits(times, visits)
 
 
-def round_times(last: float, visits: np.ndarray | None) -> np.ndarray:
-    """Two to four round times, short of the last follow-up, where few are at risk."""
-    reach = 0.8 * last
+def round_times(last: float, visits: np.ndarray | None, start: float = 0.0) -> np.ndarray:
+    """Two to five round times, short of the last follow-up, where few are at risk."""
+    reach = 0.8 * (last - start)
     magnitude = 10.0 ** math.floor(math.log10(reach / 4))
     step = next(factor * magnitude for factor in (1, 2, 5, 10) if reach / (factor * magnitude) < 5)
-    times = np.array([float(f"{step * k:.3g}") for k in range(1, int(reach / step + 1e-9) + 1)])
+    times = np.array(
+        [float(f"{step * k:.9g}") for k in range(int(start / step + 1.5), int((start + reach) / step + 1e-9) + 1)]
+    )
     return times if visits is None else on_visits(times, visits)
 
 

@@ -1,7 +1,10 @@
 """A time-to-event check of any model, from its simulations."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -16,16 +19,18 @@ from jaxppc.comparison.compare import Replicated, compare_all, require_rules
 from jaxppc.comparison.joint import JointRule
 from jaxppc.core.arrays import divide
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.outcome import just_before
+from jaxppc.core.outcome import VISITS, just_before
 from jaxppc.core.protocols import Columns
 from jaxppc.core.strata import By, columns_of
-from jaxppc.estimators.cox import covariate_names
+from jaxppc.estimators.cox import covariate_names, relative_censoring
 from jaxppc.io.alignment import Name, both_names
 from jaxppc.io.coding import Coding
 from jaxppc.io.events import ObservedEvents
 from jaxppc.io.replicates import replicate_column
 from jaxppc.io.table import Table, as_table
+from jaxppc.summaries.grouping import InGroups
 
+_REPLICATES_FOR_WEIGHTS = 50
 _COUNTS = ("counts", "cumulative_counts", "count_shares")
 
 
@@ -75,9 +80,21 @@ def vpc_events(
     trial = with_outcome_columns(None, as_trial(observed.trial(covariates), entry=entry), "time", "event", strata)
     kind, last = kind_of(trial, ipcw), last_time(trial)
     design = EventDesign.of(trial, strata, stated, kind, summaries, kind.recording_times(trial, []))
-    chosen = design.in_groups(kind.summaries(design, None))
+    column = replicate_column(tables[1], observed.rows, replicate)
 
-    def summarise(outcome: Columns) -> tuple[Arrays, np.ndarray]:
+    def replicates(function: Callable[[Columns], Any]) -> Iterator[Any]:
+        return observed.map(function, tables[1], codings[1], column, columns_of(by))
+
+    for_trial = for_table = design.in_groups(kind.summaries(design, None))
+    if kind.ipcw:
+        for_table = {"events": _reweighted(for_trial["events"], design, next(replicates(dict)))}
+    elif interval is not None:  # The observed intervals need not end at every visit.
+        visits = np.c_[trial[VISITS], next(replicates(dict))[VISITS].reshape(trial.n_subjects, -1)]
+        for_trial = for_table = design._replace(trial=trial.with_columns({VISITS: visits})).in_groups(
+            kind.summaries(design, None)
+        )
+
+    def summarise(chosen: dict[str, InGroups], outcome: Columns) -> tuple[Arrays, np.ndarray]:
         """The summaries `[replicate, group, ...]`, and how many are censored before the trial's follow-up ends."""
         if trial.entry is not None:
             trial.require(
@@ -85,17 +102,16 @@ def vpc_events(
                 lambda _: f"a replicate of {tables[1].source} ends at or before entry",
                 "Simulate each subject given no event by their entry.",
             )
-        replicates = trial.with_columns(outcome)
+        trials = trial.with_columns(outcome)
         values = {
-            name: np.moveaxis(x.summary.evaluate(x.summary.columns(replicates), design.groups), -1, 0)
+            name: np.moveaxis(x.summary.evaluate(x.summary.columns(trials), design.groups), -1, 0)
             for name, x in chosen.items()
         }
         return values, np.sum(~outcome["event"] & (outcome["time"] < just_before(last)), axis=0)
 
-    column = replicate_column(tables[1], observed.rows, replicate)
-    parts = collected(observed.map(summarise, tables[1], codings[1], column, columns_of(by)), lambda part: len(part[1]))
+    parts = collected(replicates(partial(summarise, for_table)), lambda part: len(part[1]))
     simulated, early = jax.tree.map(lambda *blocks: np.concatenate(blocks), *parts)
-    own, own_early = summarise({name: trial[name][..., None] for name in observed.outcome})
+    own, own_early = summarise(for_trial, {name: trial[name][..., None] for name in observed.outcome})
     views = kind.views(design, simulated)
     estimates, events = views[kind.estimate].values, views.get("_events")
     predicted = divide(np.nansum(estimates, axis=0), np.sum(~np.isnan(estimates), axis=0))
@@ -123,6 +139,15 @@ def vpc_events(
         expected_counts=views["counts"].values.mean(axis=0),
         hazard_at_risk=None if events is None else events.values[..., 0].mean(axis=0),
     )
+
+
+def _reweighted(summary: InGroups, design: EventDesign, outcome: Columns) -> InGroups:
+    """With the coefficients of the replicates' own censoring, which need not be the trial's, from some of them."""
+    n, count = design.trial.n_subjects, min(outcome["time"].shape[1], _REPLICATES_FOR_WEIGHTS)
+    time, event = (outcome[name][:, :count].ravel("F") for name in ("time", "event"))
+    stacked = design.trial.take(np.tile(np.arange(n), count)).with_columns({"event": event})
+    relative = relative_censoring(stacked, design.kind.ipcw, time, np.tile(design.strata.codes, count))[:n]
+    return eqx.tree_at(lambda x: x.summary.basis.relative, summary, relative)
 
 
 def _coding(
