@@ -3,6 +3,7 @@
 The trials are drawn with NumPy, apart from jaxppc's own simulation. Run `make study`.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -129,8 +130,9 @@ def run_studies(kind: str, is_true: bool, studies: int, replicates: int = 499) -
 
 
 if __name__ == "__main__":
-    print("| Kind | False alarms | Mean D | Excess events per 100 | Planted error found |\n|---|---|---|---|---|")
-    for kind in KINDS:
-        alarms, discrepancy, excess = run_studies(kind, True, 600).mean()
-        power = run_studies(kind, False, 100)["alarm"].mean()
-        print(f"| {kind} | {alarms:.3f} | {discrepancy:.3f} | {excess:.2f} | {power:.2f} |", flush=True)
+    print("| Kind | Studies | False alarms | Mean D | Excess events per 100 | Error found |\n" + "|---" * 6 + "|")
+    for kind in sys.argv[1:] or KINDS:
+        studies = 200 if "gap" in kind else 1000  # Its prediction takes most of a second.
+        alarms, discrepancy, excess = run_studies(kind, True, studies).mean()
+        power = run_studies(kind, False, studies // 10)["alarm"].mean()
+        print(f"| {kind} | {studies} | {alarms:.3f} | {discrepancy:.3f} | {excess:.2f} | {power:.2f} |", flush=True)

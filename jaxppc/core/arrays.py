@@ -14,15 +14,18 @@ import numpy as np
 AnyArray: TypeAlias = Any
 """A NumPy array, a JAX array, or anything that converts to one."""
 
+_CONCRETE = frozenset([np.ndarray, np.float64, float, int, type(None)])  # Common on the host, where calls add up.
+
 NO_GRADIENT = "without_gradient"
 """How `without_gradient` shows in a trace."""
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any value is a placeholder of `jit`, `vmap` or `grad`."""
-    if len(trees) == 1 and type(trees[0]) is np.ndarray:  # The common case on the host, where calls add up.
-        return False
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    for tree in trees:
+        if type(tree) not in _CONCRETE and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
+            return True
+    return False
 
 
 def namespace(*trees: Any) -> Any:
@@ -64,7 +67,7 @@ def function_name(function: Any) -> str:
 
 def to_jax(tree: Any) -> Any:
     """Every array as a JAX array in the caller's precision."""
-    return jax.tree.map(jnp.asarray, tree)
+    return jax.tree.map(jnp.asarray, tree) if is_traced(tree) else jax.device_put(tree)
 
 
 def exact_products() -> contextlib.AbstractContextManager:

@@ -6,6 +6,7 @@ records repeats their last one, whose time is where the history ends.
 
 from typing import Any, Literal
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -139,6 +140,11 @@ def history_at(subject: Any, column: str, times: AnyArray) -> Array:
     return jnp.where(times < knots[0], 0, jnp.where(has_ended, after, value))
 
 
+@eqx.filter_jit
+def _histories_at(trial: Trial, column: str, times: Array) -> Array:
+    return trial.map_subjects(lambda subject, own: history_at(subject, column, own), times)
+
+
 def exposure_summary(data: Trial, column: str, kind: Literal["average", "peak", "area"], window: Any) -> np.ndarray:
     """`[subject]`, a summary of a history over one `window = (start, end)` that is the same for everyone.
 
@@ -170,9 +176,7 @@ def exposure_summary(data: Trial, column: str, kind: Literal["average", "peak", 
     width = np.diff(points)
     with float64(True):
         inner = points[:, :-1] + width * np.array([0.25, 0.75])[:, None, None]
-        early, late = (
-            np.asarray(new_views(trial).map_subjects(lambda s, t: history_at(s, column, t), x)) for x in inner
-        )
+        early, late = (np.asarray(_histories_at(new_views(trial), column, x)) for x in inner)
     if kind == "peak":
         return np.where(width > 0, (early + late) / 2 + np.abs(late - early), -np.inf).max(axis=1)
     return np.sum(width * (early + late) / 2, axis=1) / (end - start if kind == "average" else 1)

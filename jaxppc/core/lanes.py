@@ -61,6 +61,7 @@ def take_per_lane(values: AnyArray, rows: AnyArray) -> AnyArray:
         shared = rows.shape[: rows.ndim - values.ndim + 1]
         if rows.size == math.prod(shared):  # Every lane reads the same rows.
             return take_rows(values, rows.reshape(shared))
-        return values[(rows, *np.indices(values.shape[1:], sparse=True))]
+        starts = np.arange(0, values.size, len(values)).reshape(values.shape[:0:-1])
+        return values.T.ravel().take(rows.T + starts.reshape(starts.shape + (1,) * len(shared)), mode="wrap").T
     lanes = np.arange(math.prod(values.shape[1:]), dtype=np.int32).reshape(values.shape[1:])
     return take_rows(values.reshape(-1), rows * lanes.size + align(lanes.T, rows).T)

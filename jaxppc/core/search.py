@@ -1,6 +1,7 @@
 """The one binary search."""
 
 import functools
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,12 @@ _SHARED_STEPS = 3
 def count_below(ordered: AnyArray, groups: Groups, limits: AnyArray, *, inclusive: bool) -> AnyArray:
     """`[group, limit, ...]`: how many of each group's increasing values are below each limit."""
     shape = (len(groups.sizes), len(limits), *ordered.shape[1:])
+    if not is_traced(ordered, groups, limits) and (len(limits) >= 8 or ordered.ndim == 1):  # One call for each run.
+        runs, side = np.asarray(ordered).T.reshape(-1, len(ordered)), cast(Any, "right" if inclusive else "left")
+        counts = [run[slots].searchsorted(limits, side) for slots in groups.slices() for run in runs]
+        return (
+            np.array(counts, np.int32).reshape(shape[0], *shape[:1:-1], -1).transpose(0, *range(len(shape) - 1, 0, -1))
+        )
     limits = namespace(limits).broadcast_to(align(limits[None], ordered[None]), shape)
     return search(ordered, groups.starts, groups.sizes, groups.depth, limits, inclusive=inclusive)
 

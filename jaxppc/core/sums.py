@@ -65,7 +65,7 @@ def sum_slots(values: AnyArray, groups: Groups) -> AnyArray:
     if isinstance(values, np.ndarray):
         return np.add.reduceat(values, groups.starts, dtype=float if values.dtype.kind == "f" else np.int32)
     if jnp.issubdtype(values.dtype, jnp.floating):
-        return _sum_floats(values, groups)
+        return jax.jit(_sum_floats)(values, groups)
     if platform() != "cpu" and len(groups.sizes) <= _MOST_MASKED_GROUPS:  # Threads would queue to add to few totals.
         masks = (align(groups.group == code, values) for code in range(len(groups.sizes)))
         return jnp.stack([jnp.where(mask, values, 0).sum(axis=0, dtype=jnp.int32) for mask in masks])

@@ -127,8 +127,7 @@ class Program:
 
     def bytes_needed(self, device: Any, chunking: Chunking) -> int:
         """What one call holds beside its inputs, as the compiler has measured it."""
-        usage = self._compile(device, chunking).memory_analysis()
-        return usage.temp_size_in_bytes + usage.output_size_in_bytes
+        return _bytes_of(self._compile(device, chunking))
 
     def fingerprint(self) -> str:
         return fingerprint(self.split.traced, self._structure, (self._arrays, self._words))
@@ -149,6 +148,12 @@ class Program:
                 lowered = jax.jit(chunk).lower(*self._inputs(device), np.int32(0), np.int32(0))
             self._compiled[device, chunking] = lowered.compile(COMPILER_OPTIONS)
         return self._compiled[device, chunking]
+
+
+@functools.lru_cache(maxsize=64)
+def _bytes_of(compiled: Any) -> int:
+    usage = compiled.memory_analysis()
+    return usage.temp_size_in_bytes + usage.output_size_in_bytes
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,5 +1,6 @@
 """Turnbull's estimate: the distribution under which intervals (left, right] are most likely."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxppc.core.arrays import AnyArray, as_floats, namespace, to_jax
+from jaxppc.core.arrays import AnyArray, as_floats, is_traced, namespace, to_jax
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.outcome import just_after, just_before
 from jaxppc.core.schedules import intervals_of
@@ -53,6 +54,13 @@ def turnbull(left: Any, right: Any, at: Any) -> IntervalEstimate:
     cells = max(int(closes.sum()), 1) if xp is np else n
     closing = xp.argsort(~closes, stable=True)[:cells]
     is_cell, is_found = closes[closing], right < np.inf
+    subjects = xp.ones(n)
+    if xp is np:  # Many subjects share an interval.
+        _, rows, subjects = np.unique(
+            (first * (cells + 1) + stop) * 2 + is_found, return_index=True, return_counts=True
+        )
+        first, stop, is_found = first[rows], stop[rows], is_found[rows]
+    counts, censored = (1.0 * subjects * x for x in (is_found, ~is_found))
     by_first, by_stop = xp.argsort(first), xp.argsort(stop)
     begun, ended = (xp.searchsorted(x, np.arange(cells), side="right") for x in (first[by_first], stop[by_stop]))
 
@@ -64,8 +72,8 @@ def turnbull(left: Any, right: Any, at: Any) -> IntervalEstimate:
         weights = counts / xp.maximum(reached[stop] - reached[first], np.finfo(mass.dtype).eps)
         return is_cell[:, None] * xp.maximum(running(weights[by_first])[begun] - running(weights[by_stop])[ended], 0)
 
-    passing = xp.sum(~is_found) - running(~is_found[by_first] * 1.0)[begun]
-    mass = most_likely(appeal, is_found[:, None] * 1.0, passing[:, None], xp.append(is_cell * 1.0, 1)[:, None])[:, 0]
+    passing = censored.sum() - running(censored[by_first])[begun]
+    mass = most_likely(appeal, counts[:, None], passing[:, None], xp.append(is_cell * 1.0, 1)[:, None])[:, 0]
     after = xp.cumsum(mass[::-1])[::-1]
     lows, highs = (xp.where(is_cell, ends[order[closing - side]], np.inf) for side in (1, 0))
     most = after[xp.searchsorted(highs, just_after(at), side="right")]
@@ -103,15 +111,14 @@ def most_likely(appeal: Callable[..., AnyArray], counts: AnyArray, passing: AnyA
     def advance(search: _Search) -> _Search:
         guess = search.guess / search.guess.sum(axis=0)
         events = guess[:-1] * appeal(guess[:-1], search.counts)
-        at_risk = xp.cumsum(events[::-1], axis=0)[::-1] + search.passing
+        at_risk = _accumulated(xp.add, events[::-1])[::-1] + search.passing
         hazard = events / xp.maximum(at_risk, _TINY)
-        survival = xp.concatenate([xp.ones_like(hazard[:1]), xp.cumprod(1 - hazard, axis=0)])
-        mass = xp.concatenate([survival[:-1] * hazard, survival[-1:]])
-        rise, mass = xp.log(xp.maximum(mass / guess, _TINY)), xp.maximum(mass, _TINY)
-        stride = xp.log(mass / search.mass)
-        streak = xp.where((mass * rise * stride).sum(axis=0) < 0, 0, search.streak + 1)
-        guess = xp.maximum(mass * xp.exp(xp.minimum(stride * ((streak - 1).clip(0) / (streak + 2)), 1)), _TINY)
-        is_open = rise.max(axis=0) > _tolerance(mass)
+        survival = _accumulated(xp.multiply, 1 - hazard)
+        mass = xp.concatenate([hazard[:1], survival[:-1] * hazard[1:], survival[-1:]])
+        is_open, mass = (mass > guess * (1 + _tolerance(mass))).any(axis=0), xp.maximum(mass, _TINY)
+        stride = xp.minimum(mass / search.mass - 1, 1)
+        streak = xp.where(((mass - guess) * stride).sum(axis=0) < 0, 0, search.streak + 1)
+        guess = xp.maximum(mass + mass * stride * (xp.maximum(streak - 1, 0) / (streak + 2)), _TINY)
         return _Search(search.counts, search.passing, guess, mass, streak.astype(mass.dtype), is_open)
 
     start = xp.maximum(xp.broadcast_to(start / start.sum(axis=0), (len(start), counts.shape[1])), _TINY).astype(
@@ -139,6 +146,14 @@ def most_likely(appeal: Callable[..., AnyArray], counts: AnyArray, passing: AnyA
         search = lax.while_loop(lambda x: x[1].is_open.any() & (x[0] < _MOST_STEPS), advance_open, (0, search))[1]
         found = xp.where(search.is_open, np.nan, search.mass)
     return xp.where(found <= 10 * _TINY, 0, found)
+
+
+def _accumulated(operation: Any, rows: AnyArray) -> AnyArray:
+    if is_traced(rows):
+        return lax.associative_scan(operation, rows)
+    if rows.shape[1] < 200:
+        return operation.accumulate(rows)
+    return np.array(list(itertools.accumulate(rows, operation)))  # NumPy's own is not vectorised across samples.
 
 
 def _tolerance(mass: AnyArray) -> float:

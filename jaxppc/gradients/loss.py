@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
@@ -31,6 +32,7 @@ class Misfit(abc.ABC):
     """
 
     is_exact: bool
+    size: int  # About how many values one evaluation holds at a time.
 
     def __init__(self, model: Any, cells: list[str], observed: np.ndarray, sample: np.ndarray, least: Any = 0.0):
         """`sample` is `[cell, replicate]`, and `least` a floor under each SD."""
@@ -109,6 +111,10 @@ class Misfit(abc.ABC):
     def predictor(self, parameters: Parameters) -> Callable[[AnyArray], AnyArray]:
         """A function from values of the parameters to the expected cells, for many calls."""
         return lambda values: self.expected(parameters.model_at(values))
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of the parameters' values, made ready for many calls."""
+        return eqx.filter_jit(function)
 
     @abc.abstractmethod
     def differentiator(self, parameters: Parameters) -> Callable[[Parameters], tuple[np.ndarray, Derivatives]]:

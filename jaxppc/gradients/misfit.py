@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxppc.calibration.discrepancy import contrast
+from jaxppc.checks.events.kinds import Single
 from jaxppc.checks.findings import cell_name
 from jaxppc.checks.result import CheckResult
 from jaxppc.checks.source import EventSource, ModelSource
@@ -19,6 +20,8 @@ from jaxppc.core.precision import float64, new_views
 from jaxppc.gradients.loss import Misfit
 from jaxppc.gradients.routes import Derivatives, Routes
 from jaxppc.gradients.simulated import Simulation, attempt
+from jaxppc.hazards.evaluation import InvalidHazard
+from jaxppc.hazards.population import Mixture
 from jaxppc.hazards.targets import for_target, split_target
 
 REPLICATES = 200
@@ -64,6 +67,9 @@ class _OfEvents(Misfit):
                 "The trial has no events, so the best hazard is always a lower one. Check the event column."
             )
         self._design, self._names = source.design, names
+        self.size = source.design.trial.n_subjects * (
+            1 if self._is_cheap(source.model) and "counts" not in names else 64
+        )
         # With strata, the row for all subjects only repeats them.
         self._rows = slice(1 if source.design.strata.columns else 0, None)
         cells = [
@@ -105,12 +111,28 @@ class _OfEvents(Misfit):
         return float64(not self._design.runs_user_code(self.target))
 
     def predictor(self, parameters: Parameters) -> Callable[[AnyArray], AnyArray]:
-        return eqx.filter_jit(super().predictor(parameters))
+        return self.compiled(super().predictor(parameters))
+
+    def _is_cheap(self, target: Any) -> bool:
+        return target.is_built_in and not isinstance(target, Mixture) and type(self._design.kind) is Single
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The parts of a built-in formula are compiled already. The whole would compile anew for each result."""
+        if not self._is_cheap(self.target):
+            return eqx.filter_jit(function)
+
+        def nan_if_invalid(values: AnyArray) -> Any:
+            try:
+                return function(values)
+            except InvalidHazard:
+                return np.full(len(self.cells), np.nan)
+
+        return nan_if_invalid
 
     def differentiator(self, parameters: Parameters) -> Callable[[Parameters], tuple[np.ndarray, Derivatives]]:
         is_forward = not self.target.may_call_solver and len(parameters.names) <= len(self.cells)
         transform: Any = jax.jacfwd if is_forward else jax.jacrev
-        compiled = eqx.filter_jit(transform(lambda x: (self.expected(parameters.model_at(x)),) * 2, has_aux=True))
+        compiled = self.compiled(transform(lambda x: (self.expected(parameters.model_at(x)),) * 2, has_aux=True))
 
         predict, is_hidden = self.predictor(parameters), dict[int, bool]()
 
@@ -145,6 +167,7 @@ class _OfModel(Misfit):
 
     def __init__(self, result: CheckResult, source: ModelSource, names: list[str], replicates: int):
         self.simulation = Simulation(source._replace(summaries={x: source.summaries[x] for x in names}), replicates)
+        self.size = 64 * source.trial.n_subjects
         cells = [label for name in names for label in _labels(result, name).ravel()]
         observed = np.concatenate([np.ravel(result[name].observed) for name in names])
         sample = np.concatenate([result[name].sample.reshape(np.size(result[name].observed), -1) for name in names])

@@ -5,17 +5,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import equinox as eqx
+import jax
 import numpy as np
 import pandas as pd
-from jax import lax
 
 from jaxppc.checks.result import CheckResult
 from jaxppc.core.arrays import as_floats
 from jaxppc.gradients.misfit import REPLICATES, misfit
 
 MAX_POINTS = 10**6
-_BATCH = 8
+_BATCH_VALUES = 2**17
 
 
 def sweep(
@@ -40,9 +39,10 @@ def sweep(
     with loss.precisely():
         parameters = loss.parameters(list(axes))
         # Whole batches only: a remainder would be compiled a second time.
-        points = np.resize(grid[list(parameters.names)].to_numpy(), (size + -size % _BATCH, len(axes)))
-        run = eqx.filter_jit(lambda points: lax.map(loss.predictor(parameters), points, batch_size=_BATCH))
-        expected = np.asarray(run(points), float)[:size]
+        batch = min(size, max(_BATCH_VALUES // loss.size, 1))
+        points = np.resize(grid[list(parameters.names)].to_numpy(), (-(-size // batch), batch, len(axes)))
+        run = loss.compiled(jax.vmap(loss.predictor(parameters)))
+        expected = np.concatenate([run(x) for x in points], dtype=float)[:size]
     for row in np.flatnonzero(~np.isfinite(expected).all(axis=1))[:1]:
         raise ValueError(f"The loss is not finite at {grid.iloc[row].to_dict()}. Keep to values that the model allows.")
     losses = pd.Series(loss.loss_of(expected), name="loss")

@@ -23,6 +23,10 @@ _GPU_FACTOR = 32
 LARGEST_DRAW = 23.0
 
 
+class InvalidHazard(ValueError):
+    """It is NaN or negative for some subject."""
+
+
 def evaluate(hazard: Hazard, trial: Trial, times: AnyArray) -> Array:
     """H `[subject, time]` at `times[time]` or `times[subject, time]`. Under a transformation, a fault gives NaN."""
     return settled(hazard, trial, times)[1]
@@ -155,4 +159,4 @@ def _require_cumulative(cumulative: np.ndarray, times: Any, trial: Trial, noise:
             remedy += " A history must not be read past its end: see extend=." * bool(trial.design.histories)
         else:
             fault, remedy = "negative", "A cumulative hazard starts at zero and never decreases."
-        raise ValueError(f"The hazard is {fault} for {trial.name_subject(row)}. {remedy}")
+        raise InvalidHazard(f"The hazard is {fault} for {trial.name_subject(row)}. {remedy}")

@@ -43,6 +43,7 @@ def exp_remainder(x: Array, order: int) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def risk_from(cumulative: Array) -> Array:
     """`1 - exp(-H)`, accurate for small H."""
     return -jnp.expm1(-cumulative)

@@ -99,6 +99,7 @@ def for_each_cause(target: Hazard, predict: Callable[[Hazard], AnyArray]) -> Any
     return (np if isinstance(predictions[0], np.ndarray) else jnp).stack(predictions, axis=1)
 
 
+@jax.jit
 def between(cumulative: PerSubject) -> Float[Array, "subject interval"]:
     """S(a) - S(b) from H at the edges, without the cancellation of that difference."""
     start, end = cumulative[:, :-1], cumulative[:, 1:]

@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias, get_args
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -32,8 +33,13 @@ class MeanCount(Derived):
         return jnp.where(counts >= 0, THINNING * counts, counts)
 
     def _renewals(self, times: Times, subject: Subject) -> Times:
+        """Early times get a finer grid of their own, since a hazard may be steep near zero."""
+        ends = lax.stop_gradient(jnp.where(times < jnp.inf, times, 0).max()) * np.array([1 / 8, 1], times.dtype)
+        early, late = jax.vmap(lambda end: self._solved(times, subject, end))(ends)
+        return jnp.where(times <= ends[0], early, late)
+
+    def _solved(self, times: Times, subject: Subject, end: Times) -> Times:
         """The renewal equation says that F is the convolution of dM with S. Dividing transforms solves it."""
-        end = lax.stop_gradient(jnp.where(times < jnp.inf, times, 0).max())
         width = jnp.where(end > 0, end, 1e-6) / _CELLS
         nodes = np.r_[_FIRST_CELL, 1 : _CELLS + 1].astype(times.dtype)
         values = self.hazard.cumulative(jnp.concatenate([width * nodes, jnp.minimum(times, end)]), subject)

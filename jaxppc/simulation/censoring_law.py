@@ -102,7 +102,7 @@ class EstimatedCensoring(Censoring):
             return "none, because nobody in the trial was censored: follow-up is unlimited"
         end = f"{ends[0]:g}" if len(ends) == 1 else "each stratum's longest follow-up"
         is_relative = self.origin is not None and self.end == np.inf
-        return f"the observed follow-up, by the {self.scheme}, ending at {end}{' after entry' * is_relative}"
+        return f"the observed follow-up, by the {self.scheme}, ending at {end}{' after entry' if is_relative else ''}"
 
 
 def lookup_table(law: CensoringLaw) -> tuple[np.ndarray, np.ndarray]:

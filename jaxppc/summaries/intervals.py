@@ -1,5 +1,6 @@
 """Turnbull's estimate in every replicate."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -58,10 +59,11 @@ class Turnbull(OutcomeSummary):
         holds = ((first[:, None] <= cell) & (cell < stop[:, None]))[stop > 0].astype(counts.dtype)
         outlasts = (cell[:, None] < first[stop == 0]).astype(counts.dtype)
         start = xp.append(xp.diff(self.grid), self.grid[-1])[:, None]
+        product: Any = np.matmul if xp is np else partial(jnp.matmul, precision="highest")
         mass = most_likely(
-            lambda mass, counts: holds.T @ (counts / xp.maximum(holds @ mass, 1e-30)),
+            lambda mass, counts: product(holds.T, counts / xp.maximum(product(holds, mass), 1e-30)),
             counts[stop > 0],
-            outlasts @ counts[stop == 0],
+            product(outlasts, counts[stop == 0]),
             start,
         )
         survival = between_points(xp.cumsum(mass[::-1], axis=0)[::-1].T, self.grid, self.times).T

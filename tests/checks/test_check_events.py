@@ -190,4 +190,5 @@ def test_a_stated_end_of_study_keeps_the_strata(trial):
 def test_mismatched_designs_are_pointed_out(trial, result):
     assert not result.design_cautions
     assert "censored earlier than any replicate" in run(trial, censoring=ppc.FollowUp(25)).cautions()[0]
-    assert "has only 120 values" in run(trial.assign(ID=trial.index // 2)).cautions()[0]
+    with pytest.raises(ValueError, match="'ID' repeats an earlier row's"):
+        run(trial.assign(ID=trial.index // 2))

@@ -14,7 +14,7 @@ def test_exponential_draws_follow_their_law():
 
 def test_both_tails_are_resolved_in_float32(monkeypatch):
     bits = np.array([0, 1, 42, 2**31 - 1, 2**31, 2**32 - 43, 2**32 - 1], dtype=np.uint32)
-    monkeypatch.setattr(jax.random, "bits", lambda *arguments: jnp.asarray(bits))
+    monkeypatch.setattr(draws, "random_bits", lambda *arguments: jnp.asarray(bits))
     key = jax.random.wrap_key_data(np.array([0, 2**31], np.uint32))
     np.testing.assert_allclose(draws.exponential(key, len(bits)), -np.log1p(-(bits + 0.5) / 2**32), rtol=1e-6)
 
@@ -23,7 +23,7 @@ def test_both_tails_are_resolved_in_float32(monkeypatch):
 def test_rare_events_have_their_probability_in_float32(probability, monkeypatch):
     """Every value of the bits that could give an event, in each of many replicates."""
     keys = jax.vmap(lambda index: draws.replicate_key(draws.key_words(0), index))(np.arange(20_000))
-    monkeypatch.setattr(jax.random, "bits", lambda *arguments: jnp.arange(500, dtype=jnp.uint32))
+    monkeypatch.setattr(draws, "random_bits", lambda *arguments: jnp.arange(500, dtype=jnp.uint32))
     events = np.sum(jax.vmap(lambda key: draws.exponential(key, 500))(keys) <= probability, axis=1)
     assert events.mean() == pytest.approx(probability * 2**32, abs=4 * 0.5 / np.sqrt(len(keys)))
 

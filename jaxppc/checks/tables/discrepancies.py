@@ -19,11 +19,12 @@ from jaxppc.core.protocols import Axis
 from jaxppc.core.quantile import quantile
 from jaxppc.core.readable import Readable, listed
 from jaxppc.core.strata import By, columns_of
+from jaxppc.core.threads import available_cores, in_threads
 from jaxppc.core.validation import probability_points
 from jaxppc.io.alignment import Alignment, Name
 from jaxppc.io.rows import canonical
 
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES = 2**18
 _SINGULAR = 1e-10  # The smallest eigenvalue of a subject's correlations that can be told from zero.
 _SHAPIRO_MOST = 5000
 
@@ -110,17 +111,22 @@ def npde(
     predicted, plain, decorrelated, independent = np.empty((4, len(times)))
 
     def share_below(values: np.ndarray) -> np.ndarray:
-        shares = np.mean(values[..., 1:] < values[..., :1], axis=-1)
+        shares = np.count_nonzero(values[..., 1:] < values[..., :1], axis=-1) / replicates
         return np.clip(shares, 0.5 / replicates, 1 - 0.5 / replicates)
 
-    for size in np.unique(sizes):  # Subjects with as many observations share one batched factorisation.
-        alike = order[starts[sizes == size, None] + np.arange(size)]
-        for rows in np.array_split(alike, min(1 + alike.size * replicates // _BLOCK_VALUES, len(alike))):
-            values = _of_rows(parts, rows)
-            predicted[rows], plain[rows] = values[..., 1:].mean(axis=-1), share_below(values)
-            whitened = _whitened(values - predicted[rows][..., None])
-            decorrelated[rows] = whitened[..., 0]
-            independent[rows] = np.where(np.isnan(whitened[..., 0]), np.nan, share_below(whitened))
+    def place(rows: np.ndarray) -> None:
+        values = _of_rows(parts, rows)
+        predicted[rows], plain[rows] = values[..., 1:].mean(axis=-1), share_below(values)
+        whitened = _whitened(values, predicted[rows])
+        decorrelated[rows] = whitened[..., 0]
+        independent[rows] = np.where(np.isnan(whitened[..., 0]), np.nan, share_below(whitened))
+
+    # Subjects with as many observations share one batched factorisation.
+    alike = (order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes))
+    blocks = [
+        x for rows in alike for x in np.array_split(rows, min(1 + rows.size * replicates // _BLOCK_VALUES, len(rows)))
+    ]
+    list(in_threads(place, blocks, available_cores()))
     table = pd.DataFrame({"id": alignment.observed[alignment.id], "x": times, "y": parts[0][0], "predicted": predicted})
     table = table.assign(
         pd=plain, npd=ndtri(plain), decorrelated=decorrelated, npde=ndtri(independent), singular=np.isnan(independent)
@@ -187,15 +193,16 @@ def _of_rows(parts: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(np.concatenate([part[:, rows] for part in parts]), 0, -1))
 
 
-def _whitened(deviations: np.ndarray) -> np.ndarray:
+def _whitened(values: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """`[subject, observation, trial]`, with the replicates' covariance made the identity. NaN if it is singular."""
-    simulated = deviations[..., 1:]
-    is_constant = np.ptp(simulated, axis=-1, keepdims=True) == 0
-    scaled = deviations / np.where(is_constant, np.inf, simulated.std(axis=-1, ddof=1, keepdims=True))
-    correlation = scaled[..., 1:] @ scaled[..., 1:].swapaxes(1, 2) / (simulated.shape[-1] - 1)
+    deviations = values - mean[..., None]
+    covariance = deviations[..., 1:] @ deviations[..., 1:].swapaxes(1, 2) / (values.shape[-1] - 2)
+    sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+    scale = 1 / np.where(sd > 1e-13 * abs(mean), sd, np.inf)  # The rest is the rounding of a constant's mean.
+    correlation = covariance * scale[:, None] * scale[..., None]
     is_singular = (np.linalg.eigvalsh(correlation)[:, 0] < _SINGULAR)[:, None, None]
-    factor = np.linalg.cholesky(np.where(is_singular, np.eye(deviations.shape[1]), correlation))
-    return np.where(is_singular, np.nan, np.linalg.inv(factor) @ scaled)
+    factor = np.linalg.cholesky(np.where(is_singular, np.eye(values.shape[1]), correlation))
+    return np.where(is_singular, np.nan, np.linalg.inv(factor) * scale[:, None]) @ deviations
 
 
 def _tests(values: np.ndarray) -> dict[str, float]:
