@@ -132,7 +132,7 @@ def run_studies(kind: str, is_true: bool, studies: int, replicates: int = 499) -
 if __name__ == "__main__":
     print("| Kind | Studies | False alarms | Mean D | Excess events per 100 | Error found |\n" + "|---" * 6 + "|")
     for kind in sys.argv[1:] or KINDS:
-        studies = 200 if "gap" in kind else 1000  # Its prediction takes most of a second.
+        studies = {"Repeated, calendar time": 500, "Repeated, gap time": 200}.get(kind, 1000)  # These are slow.
         alarms, discrepancy, excess = run_studies(kind, True, studies).mean()
         power = run_studies(kind, False, studies // 10)["alarm"].mean()
         print(f"| {kind} | {studies} | {alarms:.3f} | {discrepancy:.3f} | {excess:.2f} | {power:.2f} |", flush=True)

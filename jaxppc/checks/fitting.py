@@ -15,7 +15,7 @@ from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show, show_range
 from jaxppc.core.conversion import as_trial
 from jaxppc.core.module import Module
-from jaxppc.core.outcome import visits_of
+from jaxppc.core.outcome import visits_of, with_event_flag
 from jaxppc.core.parameters import Parameters
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.readable import Readable
@@ -31,7 +31,8 @@ class Fit(Readable):
 
     maximum: Maximum
     time: str
-    event: str
+    event: str | None
+    censored: str | None
     entry: str | None
     outcome: np.ndarray  # [2, subject], in order of time, to recognise the data by.
     covariates: dict[str, float]  # The sum of each, likewise.
@@ -120,8 +121,9 @@ def fit(
     hazard: Hazard,
     data: Any,
     time: str = "time",
-    event: str = "event",
+    event: str | None = None,
     *,
+    censored: str | None = None,
     entry: str | None = None,
     free: Any = None,
     positive: Any = (),
@@ -131,6 +133,7 @@ def fit(
     """Estimate a hazard's parameters from censored times, starting from their present values.
 
     Args:
+        event, censored: as in `check_events`.
         entry: the column of times of delayed entry.
         free: the names of the parameters to estimate, such as `["scale", "auc"]`. By default, all.
         positive: those of your own parameters that must stay above zero. Built-in ones do anyway.
@@ -143,18 +146,18 @@ def fit(
     """
     target = for_target(require_hazard(hazard), effects)
     Parameters.of(target, free, positive)  # A misspelt name fails before anything compiles.
+    trial, flag = with_event_flag(as_trial(data, entry=entry), event, censored)
     with float64(not target.runs_user_code):
-        target, trial, visits = prepared(
-            new_views(target), new_views(as_trial(data, entry=entry)), time, event, new_views(visits)
-        )
+        target, trial, visits = prepared(new_views(target), new_views(trial), time, flag, new_views(visits))
         if not trial["event"].any():
-            raise ValueError(f"Column {event!r} has no events, so no hazard can be fitted. It must be 1 for an event.")
+            raise ValueError(f"Column {flag!r} has no events, so no hazard can be fitted.")
         parameters = Parameters.of(target, free, positive, held_by_default(target))
         maximum = maximise(Likelihood(parameters, visits), trial)
     return Fit(
         new_views(maximum),
         time,
         event,
+        censored,
         trial.design.entry,
         _sorted_outcome(trial),
         _covariate_sums(new_views(target), trial),
@@ -167,16 +170,18 @@ class Arguments(NamedTuple):
 
     hazard: Any
     time: str
-    event: str
+    event: str | None
+    censored: str | None
     entry: str | None
     effects: Any
     visits: Any
 
     @staticmethod
     def of(hazard: Any, *stated: Any) -> "Arguments":
-        defaults: tuple = ("time", "event", getattr(getattr(hazard, "build", None), "entry", None), None, None)
+        defaults: tuple = ("time", None, None, getattr(getattr(hazard, "build", None), "entry", None), None, None)
         if isinstance(fit := hazard, Fit):
-            hazard, defaults = fit.hazard, (fit.time, fit.event, fit.entry, fit.effects, fit.maximum.likelihood.visits)
+            flags = (None, None) if any(stated[1:3]) else (fit.event, fit.censored)
+            hazard, defaults = fit.hazard, (fit.time, *flags, fit.entry, fit.effects, fit.maximum.likelihood.visits)
         return Arguments(hazard, *(default if x is None else x for x, default in zip(stated, defaults, strict=True)))
 
 

@@ -14,7 +14,7 @@ from jaxppc.checks.fitting import Arguments, Fit, coarse_times, covariates_of
 from jaxppc.checks.settings import versions
 from jaxppc.comparison.result import show
 from jaxppc.core.conversion import as_trial
-from jaxppc.core.outcome import require_single, visits_of, with_outcome
+from jaxppc.core.outcome import require_single, visits_of, with_event_flag, with_outcome
 from jaxppc.core.readable import Readable
 from jaxppc.core.trial import Trial
 from jaxppc.hazards.base import Hazard, require_hazard
@@ -85,13 +85,15 @@ def residuals(
     time: str | None = None,
     event: str | None = None,
     *,
+    censored: str | None = None,
     entry: str | None = None,
     effects: Any = None,
     visits: Any = None,
 ) -> Residuals:
     """Cox-Snell, martingale and deviance residuals, each `[subject]`. The arguments are those of `check_events`."""
-    model, time, event, entry, effects, visits = Arguments.of(hazard, time, event, entry, effects, visits)
-    target, trial = for_target(require_hazard(model), effects), as_trial(data, entry=entry)
+    model, time, *flags, entry, effects, visits = Arguments.of(hazard, time, event, censored, entry, effects, visits)
+    target = for_target(require_hazard(model), effects)
+    trial, event = with_event_flag(as_trial(data, entry=entry), *flags)
     require_single(trial, "residuals", "interval")
     covariates = tuple(x for x in covariates_of(target, trial) if x not in trial.levels and trial[x].ndim == 1)
     trial = with_outcome(trial, time, event)

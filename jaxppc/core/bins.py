@@ -70,9 +70,9 @@ def _inner_edges(x: np.ndarray, bins: Any, binning: Binning) -> np.ndarray:
         size = int(np.clip(len(x) // _AIMED_SIZE, min(len(x) // (2 * _LEAST_SIZE), 4), _MOST_BY_DEFAULT))
         # Samples are dense early on, where the outcome moves fastest. The root keeps those times apart.
         root = np.sqrt(values - values[0])
-        starts = _rejoined(
-            root, weights, _clusters(root, weights, size, max(_LEAST_SIZE, len(x) // (3 * max(size, 1))))
-        )
+        starts = _clusters(root, weights, size, max(_LEAST_SIZE, len(x) // (3 * max(size, 1))))
+        for gap, apart in ((0.25, 4), (1, 8)):  # Narrow gaps arise by chance within a group that lies far apart.
+            starts = _rejoined(root, weights, starts, gap, apart)
     elif count(bins, "bins") > MAX_BINS:
         raise ValueError(f"bins is {bins:,}, above the limit of {MAX_BINS:,}.")
     elif binning == "clusters" or (bins >= len(values) and binning == "count"):
@@ -87,7 +87,7 @@ def _inner_edges(x: np.ndarray, bins: Any, binning: Binning) -> np.ndarray:
     return (values[starts - 1] + values[starts]) / 2
 
 
-def _rejoined(values: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _rejoined(values: np.ndarray, weights: np.ndarray, starts: np.ndarray, gap: float, apart: float) -> np.ndarray:
     """Without the cuts that divide the samples around one nominal time: a tight group, with gaps on either side."""
 
     def moments(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,11 +95,11 @@ def _rejoined(values: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np
         return first / n, np.sqrt(np.maximum(second / n - (first / n) ** 2, 0))
 
     sd = moments(starts)[1]
-    is_gap = values[starts] - values[starts - 1] > (sd[:-1] + sd[1:]) / 4
+    is_gap = values[starts] - values[starts - 1] > gap * (sd[:-1] + sd[1:])
     if not is_gap.any():
         return starts
     mean, sd = moments(starts[is_gap])
-    is_tight = 4 * sd < np.minimum(np.diff(mean, prepend=-np.inf), np.diff(mean, append=np.inf))
+    is_tight = apart * sd < np.minimum(np.diff(mean, prepend=-np.inf), np.diff(mean, append=np.inf))
     is_tight &= np.add.reduceat(weights, np.append(0, starts[is_gap])) <= weights.sum() / 3
     return starts[is_gap | ~is_tight[np.cumsum(is_gap)]]
 

@@ -1,5 +1,6 @@
 """From users' tables to trials."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -63,7 +64,10 @@ def as_trial(
 
 def _from_table(data: Any) -> Trial:
     if not (isinstance(data, Mapping) or hasattr(data, "columns")):
-        raise ValueError(f"data must be a data frame or a dict of arrays, not {type(data).__name__}.")
+        remedy = (
+            "Open a file with read_table." if isinstance(data, str | os.PathLike) else "Check the arguments' order."
+        )
+        raise ValueError(f"data must be a data frame or a dict of arrays, not {type(data).__name__}. {remedy}")
     names = list(data if isinstance(data, Mapping) else data.columns)
     columns: dict[str, AnyArray] = {}
     levels = {}

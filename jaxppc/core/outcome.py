@@ -98,6 +98,21 @@ def with_outcome(trial: Trial, time: str = "time", event: str = "event") -> Tria
     return trial.with_numbers(dict(zip(("time", "event"), outcome, strict=True)))
 
 
+def with_event_flag(trial: Trial, event: str | None, censored: str | None) -> tuple[Trial, str]:
+    """The trial and its column that is 1 for an event, from that or from one that is 0 for an event."""
+    if censored is None:
+        if str(event).upper() == "CNSR":
+            raise ValueError(f"Column {event!r} is 0 for an event, by CDISC's rule. Pass it as censored=, not event=.")
+        return trial, "event" if event is None else event
+    if event is not None:
+        raise ValueError("Pass event= or censored=, not both.")
+    codes = trial.finite_numbers(censored)
+    require_rows(
+        codes >= 0, codes, f"Column {censored!r}", "has a bad censoring code", "Use 0 for an event, else 1 or more."
+    )
+    return trial.with_columns({censored: codes == 0}), censored
+
+
 def require_entry_first(trial: Trial, entry: AnyArray, time: AnyArray) -> None:
     trial.require(
         entry < just_before(time),

@@ -80,7 +80,11 @@ class Sensitivity(Readable):
         remaining = self.loss * (1 - self.parameters["explained"].iloc[1:])
         if self.loss > usual and len(rivals := remaining.index[remaining < left + chdtri(1, 0.05)]):
             findings.append(f"Within sampling error, {listed(list(rivals), ', ')} would do as well.")
-        mimics = [f"{name} from {' with '.join(x)}" for name, x in self.parameters["mimicked_by"].items() if x]
+        mimics = [
+            f"{name} from {'a mix of ' * (len(x) > 1)}{' and '.join(x)}"
+            for name, x in self.parameters["mimicked_by"].items()
+            if x
+        ]
         return findings + [f"These summaries cannot tell apart: {listed(mimics)}."] * bool(mimics)
 
     def cautions(self) -> list[str]:

@@ -80,6 +80,8 @@ class ResidualError(Step):
         proportional: ArrayLike | None = None,
         lognormal: ArrayLike | None = None,
     ):
+        if not isinstance(column, str):
+            raise ValueError(f"column must be one name, but is {column!r}. Chain a ResidualError for each column.")
         given = {"additive": additive, "proportional": proportional, "lognormal": lognormal}
         self.column = column
         self.sd = {kind: _deviation(value, kind) for kind, value in given.items() if value is not None}

@@ -85,7 +85,7 @@ class Quantiles(ValueSummary):
         points = as_floats(probabilities, "probabilities").reshape(-1)
         if not is_traced(points) and not (points.size and np.all((points >= 0) & (points <= 1))):
             raise ValueError(
-                f"probabilities must lie from 0 to 1, such as 0.5 for the median, but are {probabilities}."
+                f"Quantiles' probabilities must lie from 0 to 1, such as 0.5 for the median, but are {probabilities}."
             )
         if method not in METHODS:
             raise ValueError(f"method must be one of {list(METHODS)}, but is {method!r}.")

@@ -156,3 +156,13 @@ def test_each_replicate_is_judged_against_its_own_fit():
     np.testing.assert_allclose(result["counts"].sample[0, 0], moved[found], atol=0.01)
     assert result.settings.failed_refits == np.sum(~found) > 0
     assert f"{np.sum(~found)} of 400 refits failed" in result.cautions()[0]
+
+
+def test_a_censoring_flag_is_fitted_remembered_and_never_taken_for_an_event():
+    adtte = {"AVAL": [2.0, 3, 5, 10], "CNSR": [0, 0, 0, 2]}
+    fit = ppc.fit(ppc.Exponential(1.0), adtte, "AVAL", censored="CNSR")
+    assert fit.hazard.rate == pytest.approx(3 / 20)
+    assert ppc.residuals(fit, adtte).to_frame()["martingale"].sum() == pytest.approx(0, abs=1e-5)
+    assert "3 events, 1 censored" in ppc.check_events(fit, adtte, refit=False, replicates=39).title()
+    with pytest.raises(ValueError, match="Pass it as censored="):
+        ppc.check_events(fit.hazard, adtte, "AVAL", "CNSR")

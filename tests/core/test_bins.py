@@ -35,3 +35,11 @@ def test_the_default_finds_nominal_times_and_leaves_no_straggler_alone(subjects)
     nominal = np.tile([0.5, 1, 2, 4, 8, 24], subjects)
     x = np.append(nominal * np.random.default_rng(0).lognormal(0, 0.05, nominal.size), 70)
     assert in_ranges(x, None, "count").codes.tolist() == [*range(6)] * subjects + [5]
+
+
+@pytest.mark.parametrize("subjects", [40, 60, 80])
+def test_chance_gaps_do_not_divide_a_nominal_time_that_lies_far_apart(subjects):
+    nominal = np.repeat([0.5, 1, 2, 4, 8, 12, 24], subjects)
+    for seed in range(30):
+        x = nominal * np.random.default_rng(seed).uniform(0.9, 1.1, nominal.size)
+        assert np.array_equal((codes := in_ranges(x, None, "count").codes) == codes.max(), nominal == 24)

@@ -22,10 +22,9 @@ from jaxppc.comparison.compare import require_settings
 from jaxppc.comparison.joint import JointRule
 from jaxppc.comparison.result import SAMPLE_SIZE
 from jaxppc.core.conversion import as_trial
+from jaxppc.core.outcome import with_event_flag
 from jaxppc.core.precision import float64, new_views
 from jaxppc.core.strata import By, stratify
-from jaxppc.core.trial import Trial
-from jaxppc.core.validation import require_rows
 from jaxppc.hazards.predictions import Hazards
 from jaxppc.hazards.renewal import Clock
 from jaxppc.hazards.targets import innermost
@@ -108,8 +107,8 @@ def check_events(
     if refit not in (None, True, False):
         raise ValueError(f"refit must be True, False or None, but is {refit!r}.")
     fitted = hazard if isinstance(hazard, Fit) else None
-    trial, event = _with_event_flag(as_trial(data), event, censored)
-    model, time, event, entry, effects, visits = Arguments.of(hazard, time, event, entry, effects, visits)
+    model, time, *flags, entry, effects, visits = Arguments.of(hazard, time, event, censored, entry, effects, visits)
+    trial, event = with_event_flag(as_trial(data), *flags)
     target, strata = target_hazard(model, effects), stratify(trial, by)
     trial = with_outcome_columns(target, as_trial(trial, entry=entry), time, event, strata)
     kind = kind_of(trial, covariates_of_censoring(censoring) if ipcw is None else ipcw, clock, most)
@@ -160,18 +159,6 @@ def check_events(
         expected_counts=expected,
         hazard_at_risk=observed["_expected"].values[:, 0] if "_expected" in observed else None,
     )
-
-
-def _with_event_flag(trial: Trial, event: str | None, censored: str | None) -> tuple[Trial, str | None]:
-    if censored is None:
-        return trial, event
-    if event is not None:
-        raise ValueError("Pass event= or censored=, not both.")
-    codes = trial.finite_numbers(censored)
-    require_rows(
-        codes >= 0, codes, f"Column {censored!r}", "has a bad censoring code", "Use 0 for an event, else 1 or more."
-    )
-    return trial.with_columns({censored: codes == 0}), censored
 
 
 def _fitted_to(design: EventDesign, hazard: Any, effects: Any, earlier: Fit | None) -> Fit:

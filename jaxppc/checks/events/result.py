@@ -199,7 +199,7 @@ class EventResult(CheckResult):
             medians = totals.filter(like="median").map(lambda time: "not reached" if time == np.inf else show(time))
             ranges = {band: show_range(medians["median_lower"], medians["median_upper"])}
             whole = whole.assign(median=medians["median"], **ranges)
-        tables["Whole follow-up"] = whole
+        tables["Whole follow-up"] = whole.rename(columns={"expected": "expected, given time at risk"})
         if "count_shares" in self:
             tables["Events per subject"] = self["count_shares"].table().drop(columns=["lower tail", "upper tail"])
         return {name: table.rename(columns={"at_risk": "at risk"}) for name, table in tables.items()}

@@ -34,7 +34,7 @@ def collected(parts: Iterable[Part], replicates_in: Callable[[Part], int]) -> li
 
 
 def row_notes(alignment: Alignment) -> dict[str, str]:
-    dropped = f"; left out: {alignment.dropped_rows:,} dose, MDV or unchosen" * bool(alignment.dropped_rows)
+    dropped = f"; left out: {alignment.dropped_rows:,} dose, MDV or filtered rows" * bool(alignment.dropped_rows)
     return {
         "Observed": f"{alignment.observed.source}: {alignment.row_counts}",
         "Simulated": f"{alignment.simulated.source}: {alignment.simulated_rows:,} rows{dropped}",

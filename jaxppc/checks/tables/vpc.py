@@ -24,7 +24,7 @@ from jaxppc.io.alignment import Alignment, Name
 from jaxppc.summaries.measures import Quantiles
 
 _BIASED = (
-    "{} observed percentiles are biased, because a value beyond a limit ranks last or first where correction might "
+    "Bias affects {} of the observed percentiles: a value beyond a limit ranks last or first where correction might "
     "have put it further in. They are shown, but have no simultaneous band and no part in the joint tail."
 )
 _RULES = {"linear": "type 7", "weibull": "type 6", "psn": "PsN's rule"}
@@ -95,6 +95,8 @@ def vpc(
     correction, limits, details = None, {}, {}
     if kind == "continuous":
         measured = Measurements.of(rows, alignment.y, lloq, uloq, censored)
+        if pred and pred.lower() == alignment.y.lower():
+            raise ValueError(f"pred is {pred!r}, the outcome itself. Name the population predictions, such as PRED.")
         correction = Correction.of(alignment, cells, cell, pred, log, lower_bound, variability) if pred else None
         outcome, limits = outcomes.continuous(measured, cells, summary, correction), measured.limits
         details = {
