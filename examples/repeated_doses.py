@@ -46,7 +46,7 @@ hazard = ppc.CumulativeHazard(cumulative_hazard, PARAMS, grid=np.linspace(0, LAS
 # The column "eta" stands for each subject's effect, as estimated from their PK samples.
 design = {"dose": np.repeat([20, 40], 100), "eta": np.random.default_rng(0).normal(0, TRUE_SD, 200)}
 outcome = {"time": lambda trial: trial["time"], "event": lambda trial: trial["event"]}
-drawn = ppc.simulate(ppc.chain(ppc.Events(hazard), ppc.FollowUp(LAST_DAY)), design, outcome, replicates=1, key=1)
+drawn = ppc.simulate(ppc.chain(ppc.Events(hazard), ppc.FollowUp(LAST_DAY)), design, outcome, replicates=1, key=2)
 trial = design | {name: values[0] for name, values in drawn.items()}
 
 options = {"horizons": [7, 14, 28], "by": "dose", "replicates": 199}
