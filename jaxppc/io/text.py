@@ -176,8 +176,9 @@ def _single_blanks(text: np.ndarray) -> np.ndarray:
 
 
 def _as_numbers(text: pa.Array) -> np.ndarray | None:
-    for kind in (pa.int64(), pa.float64()):
+    for kind in (pa.int64(), pa.float64(), pa.bool_()):  # R and pandas write TRUE and FALSE.
         with contextlib.suppress(pa.ArrowInvalid):
             text[:32].cast(kind)  # A cast that fails is slow, so try a few first.
-            return text.cast(kind).to_numpy(zero_copy_only=False)
+            values = text.cast(kind)
+            return (values.cast(pa.int8()) if kind == pa.bool_() else values).to_numpy(zero_copy_only=False)
     return None

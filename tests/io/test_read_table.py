@@ -163,3 +163,9 @@ def test_the_cdisc_pilot(reference_folder, reference, tmp_path, x64):
             curve = ppc.kaplan_meier(subjects["time"], subjects["event"], [28, 84, 168])
             np.testing.assert_allclose(curve.survival, theirs["at_horizons"]["surv"], atol=1e-10)
             np.testing.assert_allclose(curve.se, theirs["at_horizons"]["se_surv"], atol=1e-10)
+
+
+def test_true_and_false_are_one_and_zero(tmp_path):
+    (tmp_path / "flags.csv").write_text("time,event,seen\n1,TRUE,True\n2,FALSE,NA\n3,TRUE,false\n")
+    table = ppc.read_table(tmp_path / "flags.csv")
+    np.testing.assert_array_equal(table[["event", "seen"]], [[1, 1], [0, np.nan], [1, 0]])
