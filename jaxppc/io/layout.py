@@ -55,9 +55,8 @@ def find_layout(lines: list[str], source: str, names: Sequence[str] | None, deci
     fields = [field for row in body for field in row]
     has_comma = _has_decimal_comma(fields, separator, source) if decimal is None else decimal == ","
     columns = zip(names, zip(*body, strict=False), strict=False)
-    words = [
-        name for name, column in columns if not any(map(is_number, column)) and set(column) - {*NULLS, "Inf", "-Inf"}
-    ]
+    values = {*NULLS, "Inf", "-Inf", "TRUE", "FALSE", "True", "False", "true", "false"}
+    words = [name for name, column in columns if not any(map(is_number, column)) and set(column) - values]
     return Layout(separator, names, "" if header is None else lines[header], skipped, marks, has_comma, words)
 
 
