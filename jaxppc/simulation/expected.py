@@ -28,7 +28,7 @@ from jaxppc.simulation.chain import chain
 from jaxppc.simulation.observed_censoring import ObservedCensoring
 
 MAX_EXACT_JUMPS = 2048
-_MOST_SUBJECTS_IN_DETAIL = 100_000
+_MOST_SUBJECTS_IN_DETAIL = 10_000
 _BLOCK_VALUES = 2**21
 
 
