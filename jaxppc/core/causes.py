@@ -26,7 +26,7 @@ def with_causes(trial: Trial, column: str, causes: tuple[Any, ...]) -> Trial:
             f"Column {column!r} must hold each subject's cause, as concrete values. {known_causes(causes)}"
         )
     if column in trial.levels:
-        codes = np.append(cause_codes(trial.levels[column].labels, causes), -1)[trial[column]]
+        codes = np.append(cause_codes(trial.levels[column].labels, causes), np.int32(-1))[trial[column]]
     else:
         values, positions = np.unique(trial[column], return_inverse=True)
         codes = cause_codes(values.tolist(), causes)[positions]

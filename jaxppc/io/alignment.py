@@ -185,7 +185,7 @@ class Alignment:
             subject, time = (shown(rows[name][extra[0]]) for name in (self._id, self._x))
             faults.append(f"has an extra row for subject {subject} at {self._x} {time} ({rows.place(extra[0])})")
         remedy = "Each replicate needs the observed rows, at the observed times, and its rows must stay together."
-        if batch.is_last and k == 0 and len(missing) > n / 2:
+        if batch.is_last and k == 0 and len(missing) > n / 2 and not len(extra):
             remedy = "The observed table is far the longer. Are the two swapped? The observed one comes first."
         elif batch.is_last and k == len(batch.labels) - 1 and not len(extra):
             remedy = "It is the last one, so the table may be cut short. Simulate again, or remove that replicate."

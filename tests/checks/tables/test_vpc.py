@@ -199,7 +199,7 @@ def test_a_limit_with_correction_raises_no_false_alarms():
     trials = (design.assign(DV=design["PRED"] * generator.lognormal(0, 0.3, 400)) for _ in range(40))
     results = [ppc.vpc(obs, sim, pred="PRED", lloq=2.2) for obs in trials]
     assert sum(result.joint_tail <= 0.05 for result in results) <= 5
-    assert "biased" in results[0].cautions()[0]
+    assert "Bias affects" in results[0].cautions()[0]
 
 
 def test_doses_are_known_by_their_amount_and_strata_may_be_simulated():
